@@ -1,0 +1,4 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+include tests/native/native.mk

@@ -1,0 +1,1 @@
+"""Call a learned model from an MPI simulation."""

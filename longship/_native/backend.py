@@ -1,0 +1,67 @@
+"""A model that C threads can evaluate."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longship._native._core import ffi, lib
+from longship.errors import PeerFailure, ResponseRejected
+
+
+class TensorType(NamedTuple):
+    """One row-major (rows, width) array that a backend reads or writes."""
+
+    dtype: np.dtype[Any]
+    width: int
+
+
+def text_of(characters: Any) -> str:
+    """A C string. One that was cut to fit its buffer may end inside a character."""
+    return bytes(ffi.string(characters)).decode(errors="replace")
+
+
+class NativeBackend:
+    """Owns a filled-in `ls_backend *`, and `keep`: whatever that points into."""
+
+    def __init__(
+        self,
+        struct: Any,
+        inputs: Sequence[TensorType],
+        outputs: Sequence[TensorType],
+        keep: object = None,
+    ) -> None:
+        self.struct = struct
+        self.inputs = tuple(inputs)
+        self.outputs = tuple(outputs)
+        self._keep = keep
+        self._model = ffi.gc(struct.model, struct.destroy) if struct.destroy else None
+
+    @property
+    def tile_rows(self) -> int:
+        """0 if a request is evaluated whole."""
+        return int(self.struct.tile_rows)
+
+    def evaluate(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        """Evaluate on this thread, in the tiles that a host would cut."""
+        rows = len(inputs[0])
+        sources = [
+            np.ascontiguousarray(array, tensor.dtype).reshape(rows, tensor.width)
+            for array, tensor in zip(inputs, self.inputs, strict=True)
+        ]
+        results = [np.empty((rows, tensor.width), tensor.dtype) for tensor in self.outputs]
+        padded = np.empty(self.struct.workspace_bytes + 64, np.uint8)
+        workspace = ffi.from_buffer(padded[-padded.ctypes.data % 64 :])
+        request = ffi.new("ls_identity *", {"exchange": 1, "rows": rows})
+        message = ffi.new("char[]", lib.LS_MESSAGE_BYTES)
+        step = self.tile_rows or max(rows, 1)
+        for first in range(0, rows, step):
+            reads = ffi.new("void *[]", [ffi.from_buffer(array[first:]) for array in sources])
+            writes = ffi.new("void *[]", [ffi.from_buffer(array[first:]) for array in results])
+            tile = [request, min(step, rows - first), reads, writes, workspace, message]
+            verdict = self.struct.evaluate(self.struct.model, ffi.new("ls_batch *", tile))
+            if verdict != lib.LS_EVALUATED:
+                error = ResponseRejected if verdict == lib.LS_ANSWER_UNFIT else PeerFailure
+                raise error(text_of(message))
+        return results

@@ -1,0 +1,1 @@
+"""Model files and callables, turned into backends. Runs inside the ModelHost."""

@@ -1,0 +1,1 @@
+"""Immutable, validated descriptions of what a run will do."""

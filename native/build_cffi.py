@@ -1,0 +1,35 @@
+"""Describes the extension module to cffi. setup.py runs this from the project's root."""
+
+import re
+from pathlib import Path
+
+from cffi import FFI
+
+NATIVE = Path("native")
+
+# cffi reads these headers themselves, so they hold only plain declarations. In order of use.
+BOUND_HEADERS = [
+    "common/types.h",
+    "backends/backend.h",
+]
+
+PYTHON_CALLBACKS = 'extern "Python" ls_verdict ls_python_evaluate(void *, const ls_batch *);'
+
+
+def declarations(header: str) -> str:
+    return re.sub(r"^#.*$", "", (NATIVE / header).read_text(), flags=re.MULTILINE)
+
+
+builder = FFI()
+builder.cdef("".join(map(declarations, BOUND_HEADERS)) + PYTHON_CALLBACKS)
+builder.set_source(
+    "longship._native._core",
+    "".join(f'#include "{header}"\n' for header in BOUND_HEADERS),
+    sources=sorted(map(str, NATIVE.glob("*/*.c"))),
+    depends=sorted(map(str, NATIVE.glob("*/*.h"))),
+    include_dirs=[str(NATIVE)],
+    define_macros=[("_GNU_SOURCE", "1")],
+    libraries=["dl", "m", "pthread"],
+    # No contraction: a result must not depend on where the compiler chose to fuse a multiply.
+    extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden"],
+)

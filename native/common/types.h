@@ -1,0 +1,29 @@
+/* The vocabulary that ranks, hosts and backends share. */
+#ifndef LS_TYPES_H
+#define LS_TYPES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    LS_MAX_TENSORS = 64,    /* model inputs, and likewise outputs */
+    LS_NAME_BYTES = 128,    /* with the terminator */
+    LS_MESSAGE_BYTES = 2048 /* with the terminator */
+};
+
+/* Each value is the size of one element. */
+typedef enum { LS_FLOAT32 = 4, LS_FLOAT64 = 8 } ls_dtype;
+
+/* What tells one request from every other. */
+typedef struct {
+    uint64_t exchange; /* counts from 1, per rank and programme */
+    int64_t time_index;
+    uint64_t generation;
+    double time;
+    int64_t rank;
+    uint64_t contract_hash;
+    uint64_t rows;
+    uint64_t payload_bytes;
+} ls_identity;
+
+#endif

@@ -11,6 +11,8 @@ NATIVE = Path("native")
 BOUND_HEADERS = [
     "common/types.h",
     "backends/backend.h",
+    "kernels/layer.h",
+    "backends/dense.h",
 ]
 
 PYTHON_CALLBACKS = 'extern "Python" ls_verdict ls_python_evaluate(void *, const ls_batch *);'

@@ -1,0 +1,16 @@
+/* The fused dense-network backend: one input tensor, one output tensor. */
+#ifndef LS_DENSE_H
+#define LS_DENSE_H
+
+#include "backends/backend.h"
+#include "kernels/layer.h"
+
+/* The kernel builds that this CPU can run, best first. NULL past the last. */
+const char *ls_dense_kernel_name(size_t index);
+
+/* Copies the layers, whose widths must chain. Returns 0, ENOTSUP for a kernel that is not named
+ * above, or ENOMEM. The caller ends with backend->destroy(backend->model). */
+int ls_dense_create(ls_backend *backend, const ls_layer *layers, size_t count, ls_dtype dtype,
+                    const char *kernel_name);
+
+#endif

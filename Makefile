@@ -1,4 +1,71 @@
+# Each target makes or reuses a virtual environment, whose MPI is the mpich wheel.
 PYTHON ?= python3
 VENV ?= .venv
+RANKS ?= 2
+
+# The environment's programs come first, as if it had been activated.
+RUN = PATH="$(abspath $(VENV))/bin:$$PATH" ORT_DISABLE_TELEMETRY=1
+PIP = $(RUN) python -m pip --disable-pip-version-check --quiet
+LIMIT = timeout --foreground --kill-after=10
+MPI_TESTS = python -m pytest --with-mpi -q -p no:cacheprovider tests/mpi
+CORE = longship/_native/_core.abi3.so
+C_FILES = $(shell find $(wildcard native tests jobs) -name '*.[ch]')
+
+.PHONY: core demo test test-python test-mpi test-packaging lint clean
+
+# A second make, so that a core which pip has only just built is seen to be up to date.
+core: $(VENV)/has-package
+	@$(MAKE) --silent $(CORE)
+
+demo: core
+	@$(RUN) longship demo -n $(RANKS)
+
+test: test-c test-python test-mpi
+
+test-python: core $(VENV)/has-test
+	$(RUN) $(LIMIT) 1200 python -m pytest --ignore tests/mpi
+
+test-mpi: core $(VENV)/has-test
+	$(RUN) $(LIMIT) 600 mpiexec -n 2 $(MPI_TESTS)
+	$(RUN) MPIR_CVAR_NUM_CLIQUES=2 MPIR_CVAR_CLIQUES_BY_BLOCK=1 $(LIMIT) 600 mpiexec -n 4 $(MPI_TESTS)
+
+test-packaging: $(VENV)/has-test
+	$(RUN) $(LIMIT) 1200 python -m pytest -m packaging tests/packaging
+
+lint: $(VENV)/has-lint
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) lint-imports --no-cache --no-logo
+	@$(RUN) clang-format --dry-run --Werror $(C_FILES)
+
+clean:
+	rm -rf build dist *.egg-info $(CORE)
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Longship needs Python 3.11 or newer. Name one: make PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-package: pyproject.toml | $(VENV)/bin/pip
+	@echo "Installing Longship into $(VENV), which takes a minute or two"
+	@$(PIP) install "setuptools>=70.1" --editable ".[mpich,plot]"
+	@touch $@
+
+# One extra of pyproject.toml: has-test, has-lint. Its packages are named, and not the project, which
+# pip would compile again.
+$(VENV)/has-%: $(VENV)/has-package
+	@echo "Installing the $* extra into $(VENV)"
+	@$(RUN) python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+		print(*project["optional-dependencies"]["$*"], sep="\n")' > $@.txt
+	@$(PIP) install --requirement $@.txt
+	@mv $@.txt $@
+
+# The folders are listed too: a folder's time changes when a file leaves it.
+$(CORE): setup.py native/build_cffi.py $(wildcard native/*/*.[ch] native/*/*.inc) \
+		$(sort $(dir $(wildcard native/*/*.[ch])))
+	@echo "Compiling the C core"
+	@$(RUN) python setup.py --quiet build_ext --inplace --force
+	@touch $@
 
 include tests/native/native.mk

@@ -11,6 +11,7 @@ NATIVE = Path("native")
 BOUND_HEADERS = [
     "common/types.h",
     "backends/backend.h",
+    "backends/onnxruntime.h",
     "kernels/layer.h",
     "backends/dense.h",
 ]

@@ -1,0 +1,72 @@
+"""Hands a graph to ONNX Runtime."""
+
+from typing import Any
+
+from longship._native.backend import NativeBackend
+from longship._native.onnxruntime import NamedTensor, onnxruntime_backend
+from longship.errors import PlanError
+from longship.models.onnx import workload
+from longship.models.onnx.graph import Graph, Node, Port
+from longship.models.onnx.schema import TYPE_CODES, messages, tensor_of
+from longship.models.onnx.tracing import Trace
+
+_IR_WITH_PLAIN_INITIALIZERS = 4  # before it, each had to be listed as an input too
+
+
+def runtime_backend(model: Any, graph: Graph, trace: Trace | None) -> NativeBackend:
+    """Tiled if there is a trace, else whole."""
+    inputs = [NamedTensor(port.name, port.dtype, port.row_shape) for port in graph.inputs]
+    outputs = [NamedTensor(port.name, port.dtype, (port.binding.width,)) for port in graph.outputs]
+    content = _rebuilt(model, graph, trace).SerializeToString()
+    try:
+        return onnxruntime_backend(
+            content, inputs, outputs, workload.tiled(trace) if trace else workload.whole(graph)
+        )
+    except PlanError as error:
+        raise PlanError(f"{str(error).rstrip('.')}. {_remedy(str(error), graph)}") from None
+
+
+def _remedy(cause: str, graph: Graph) -> str:
+    if "implementation" in cause and any(port.dtype == "float64" for port in graph.inputs):
+        return "It lacks many operators in float64: export the model in float32."
+    return "Export the model with standard operators and an opset that it supports, or upgrade it."
+
+
+def _rebuilt(model: Any, graph: Graph, trace: Trace | None) -> Any:
+    """Only what the chosen outputs need, and none of the shapes that the exporter noted."""
+    rebuilt = messages.ModelProto(
+        ir_version=max(model.ir_version, _IR_WITH_PLAIN_INITIALIZERS),
+        opset_import=model.opset_import,
+        functions=model.functions,
+    )
+    body = rebuilt.graph
+    body.name = "longship"
+    body.node.extend(map(_node_proto, (trace or graph).nodes))
+    body.initializer.extend(graph.initializers.values())
+    if trace:
+        body.initializer.extend(tensor_of(*added) for added in trace.added_constants.items())
+    for port in graph.inputs:
+        shape = _declare(body.input, port).shape
+        shape.dim.add(dim_param="rows")
+        for length in port.row_shape:
+            shape.dim.add(dim_value=length)
+    for port in graph.outputs:
+        _declare(body.output, port)
+    return rebuilt
+
+
+def _declare(values: Any, port: Port) -> Any:
+    tensor = values.add(name=port.name).type.tensor_type
+    tensor.elem_type = TYPE_CODES[port.dtype]
+    return tensor
+
+
+def _node_proto(node: Node) -> Any:
+    proto = messages.NodeProto(name=node.name, op_type=node.op, output=node.outputs)
+    if node.proto is None:
+        for name, value in node.attributes.items():
+            proto.attribute.add(name=name, type="INT", i=value)
+    else:
+        proto.CopyFrom(node.proto)
+    proto.input[:] = node.inputs
+    return proto

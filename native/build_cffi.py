@@ -10,8 +10,11 @@ NATIVE = Path("native")
 # cffi reads these headers themselves, so they hold only plain declarations. In order of use.
 BOUND_HEADERS = [
     "common/types.h",
+    "common/signature.h",
+    "client/client.h",
     "backends/backend.h",
     "backends/onnxruntime.h",
+    "host/host.h",
     "kernels/layer.h",
     "backends/dense.h",
 ]

@@ -1,0 +1,91 @@
+/* log and exp without branches, so that loops over them vectorise, and without libm, so that every
+ * node gets the same bits. Each is within 3 ulp. */
+#ifndef LS_ELEMENTARY_H
+#define LS_ELEMENTARY_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#define LS_INLINE static inline __attribute__((always_inline))
+
+/* ln 2 in two parts. The first has 32 bits, so its multiples by an exponent are exact. */
+#define LS_LN2_HEAD 0x1.62e42feep-1
+#define LS_LN2_TAIL 0x1.a39ef35793c76p-33
+/* Adding this rounds to a whole number, and leaves that number in the low bits. */
+#define LS_ROUNDER 0x1.8p52
+
+LS_INLINE uint64_t ls_bits(double x) {
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+LS_INLINE double ls_from_bits(uint64_t bits) {
+    double x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+LS_INLINE double ls_pick(bool condition, double yes, double no) {
+    uint64_t mask = -(uint64_t)condition;
+    return ls_from_bits((ls_bits(yes) & mask) | (ls_bits(no) & ~mask));
+}
+
+LS_INLINE double ls_log(double x) {
+    bool subnormal = x < 0x1p-1022;
+    /* Offset so that the mantissa lands in [sqrt(1/2), sqrt(2)). */
+    uint64_t half_root = ls_bits(0x1.6a09e667f3bcdp-1);
+    uint64_t bits = ls_bits(x * ls_pick(subnormal, 0x1p54, 1)) + (ls_bits(1) - half_root);
+    double exponent = ls_from_bits(ls_bits(0x1p52) | bits >> 52) - 0x1p52;
+    exponent -= ls_pick(subnormal, 1023 + 54, 1023);
+    double f = ls_from_bits((bits & (UINT64_MAX >> 12)) + half_root) - 1;
+
+    /* ln(1 + f) = 2 atanh(s), and 2 s = f - s f. */
+    double s = f / (2 + f), z = s * s, series = 2.0 / 21;
+#pragma GCC unroll 9
+    for (int odd = 19; odd >= 3; odd -= 2) series = series * z + 2.0 / odd;
+    double result = exponent * LS_LN2_HEAD + (f - (s * (f - z * series) - exponent * LS_LN2_TAIL));
+
+    result = ls_pick(x < __builtin_inf(), result, x);
+    return ls_pick(x <= 0, ls_pick(x == 0, -__builtin_inf(), __builtin_nan("")), result);
+}
+
+LS_INLINE double ls_log1p(double x) {
+    double sum = 1 + x, lost = (x - (sum - 1)) / sum;
+    return ls_log(sum) + ls_pick(lost == lost, lost, 0);
+}
+
+/* exp(x) = (1 + fraction) * scale * rescale. Two scales reach overflow and the subnormals. */
+typedef struct {
+    double fraction, scale, rescale;
+} ls_exp_parts;
+
+LS_INLINE double ls_two_to(double whole) {
+    return ls_from_bits((ls_bits(whole + LS_ROUNDER) + 1023) << 52);
+}
+
+LS_INLINE ls_exp_parts ls_split_exp(double x) {
+    x = ls_pick(x > 800, 800, ls_pick(x < -800, -800, x));
+    double whole = (x * 0x1.71547652b82fep0 + LS_ROUNDER) - LS_ROUNDER;
+    double half = (whole * 0.5 + LS_ROUNDER) - LS_ROUNDER;
+    double r = (x - whole * LS_LN2_HEAD) - whole * LS_LN2_TAIL;
+    double factorial = 6227020800.0, series = 1 / factorial; /* 13! */
+#pragma GCC unroll 11
+    for (int n = 13; n > 2; n--) series = series * r + 1 / (factorial /= n);
+    return (ls_exp_parts){r + r * r * series, ls_two_to(half), ls_two_to(whole - half)};
+}
+
+LS_INLINE double ls_exp(double x) {
+    ls_exp_parts parts = ls_split_exp(x);
+    return (1 + parts.fraction) * parts.scale * parts.rescale;
+}
+
+LS_INLINE double ls_expm1(double x) {
+    ls_exp_parts parts = ls_split_exp(x);
+    double power = parts.scale * parts.rescale;
+    return ls_pick(x > 40, (1 + parts.fraction) * parts.scale * parts.rescale,
+                   parts.fraction * power + (power - 1));
+}
+
+#endif

@@ -1,0 +1,39 @@
+/* Moves blocks of rows between strided memory, of either type, and flat float64. */
+#ifndef LS_GRID_H
+#define LS_GRID_H
+
+#include "client/client.h"
+
+#include <stdbool.h>
+
+/* The compiler vectorises these loops. The clones do the same operations, so give the same bits.
+ * ThreadSanitizer is not yet running when the loader picks one. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
+    !defined(__SANITIZE_THREAD__)
+#define LS_VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
+#define LS_VECTORISED
+#endif
+
+/* `count` rows from `first`: of the list `cells`, or of the view itself if that is NULL. */
+typedef struct {
+    const int64_t *cells;
+    int64_t first, count;
+} ls_rows;
+
+static inline int64_t ls_cell(ls_rows rows, int64_t row) {
+    return rows.cells ? rows.cells[rows.first + row] : rows.first + row;
+}
+
+static inline int64_t ls_width(const ls_view *view) {
+    return view->shape[1] * view->shape[2];
+}
+
+/* Merges the component axes where it can, which the fast paths rely on. */
+ls_view ls_simplify(ls_view view);
+
+/* Returns `block`, or the view's own memory if that is flat float64 already. */
+const double *ls_load(const ls_view *view, ls_rows rows, double *block);
+void ls_store(const ls_view *view, ls_rows rows, const double *block);
+
+#endif

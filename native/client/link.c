@@ -1,0 +1,157 @@
+#include "client/link.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+static const int64_t SLICE = LS_SECOND / 20;
+
+static void *map_head(int memfd, size_t bytes) {
+    void *head = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
+    return head == MAP_FAILED ? NULL : head;
+}
+
+static ls_status introduce(int socket, const ls_port_spec *spec) {
+    /* The host may still be busy starting its threads, however short an exchange's timeout is. */
+    struct timeval limit = {.tv_sec = spec->timeout < 1e6 ? (time_t)spec->timeout + 5 : 1000000};
+    setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = strnlen(spec->address, sizeof address.sun_path - 1);
+    memcpy(address.sun_path + 1, spec->address, length);
+    length += offsetof(struct sockaddr_un, sun_path) + 1;
+    ls_hello hello = {LS_WIRE_MAGIC, spec->signature.hash, spec->seat};
+    if (TEMP_FAILURE_RETRY(connect(socket, (struct sockaddr *)&address, (socklen_t)length)) ||
+        TEMP_FAILURE_RETRY(send(socket, &hello, sizeof hello, MSG_NOSIGNAL)) < 0)
+        return errno == EAGAIN ? LS_TIMED_OUT : LS_HOST_LOST;
+    return LS_OK;
+}
+
+static ls_status take_welcome(ls_link *link) {
+    ls_welcome welcome;
+    int memfds[2];
+    union {
+        char bytes[CMSG_SPACE(sizeof memfds)];
+        struct cmsghdr header;
+    } rights;
+    struct msghdr letter = {.msg_iov = &(struct iovec){&welcome, sizeof welcome},
+                            .msg_iovlen = 1,
+                            .msg_control = &rights,
+                            .msg_controllen = sizeof rights};
+    ssize_t got = TEMP_FAILURE_RETRY(recvmsg(link->socket, &letter, MSG_CMSG_CLOEXEC));
+    if (got < 0 && errno == EAGAIN) return LS_TIMED_OUT;
+    if (got != sizeof welcome || welcome.magic != LS_WIRE_MAGIC) return LS_HOST_LOST;
+    if (letter.msg_flags & MSG_CTRUNC || !CMSG_FIRSTHDR(&letter))
+        return errno = EMFILE, LS_NO_RESOURCES;
+    memcpy(memfds, CMSG_DATA(&rights.header), sizeof memfds);
+    link->memfd = memfds[0];
+    link->spins = (uint32_t)welcome.spins;
+    link->doorbell = map_head(memfds[1], sizeof *link->doorbell);
+    close(memfds[1]);
+    if (link->doorbell && (link->control = map_head(link->memfd, sizeof *link->control)))
+        return LS_OK;
+    if (link->doorbell) munmap(link->doorbell, sizeof *link->doorbell);
+    close(link->memfd);
+    return errno = ENOMEM, LS_NO_RESOURCES;
+}
+
+ls_status ls_link_open(ls_link *link, const ls_port_spec *spec) {
+    *link = (ls_link){.socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
+    if (link->socket < 0) return LS_NO_RESOURCES;
+    ls_status status = introduce(link->socket, spec);
+    if (status == LS_OK) status = take_welcome(link);
+    if (status != LS_OK) close(link->socket);
+    return status;
+}
+
+void ls_link_close(ls_link *link) {
+    if (!link->control) return;
+    ls_unmap_payload(&link->payload);
+    munmap(link->control, sizeof *link->control);
+    munmap(link->doorbell, sizeof *link->doorbell);
+    close(link->memfd);
+    /* A forked child may hold the descriptor too, and the host must see the end now. */
+    shutdown(link->socket, SHUT_RDWR);
+    close(link->socket);
+    *link = (ls_link){0};
+}
+
+bool ls_link_reuse_lease(ls_link *link, uint64_t bytes) {
+    uint32_t kept = LS_LEASE_KEPT;
+    return bytes <= link->payload.bytes &&
+           atomic_compare_exchange_strong(&link->control->lease, &kept, LS_LEASE_IN_USE);
+}
+
+bool ls_link_take_lease(ls_link *link) {
+    uint64_t capacity = link->control->capacity;
+    /* In steps, because a signal undoes the whole call, and a profiler sends many. */
+    for (uint64_t done = 0, step = 1 << 20; done < capacity; done += step)
+        if (TEMP_FAILURE_RETRY(fallocate(link->memfd, 0, (off_t)(LS_PAYLOAD_OFFSET + done),
+                                         (off_t)(capacity - done < step ? capacity - done : step))))
+            return false;
+    if (!ls_map_payload(&link->payload, link->memfd, capacity)) return false;
+#ifdef MADV_POPULATE_WRITE
+    madvise(link->payload.data, capacity, MADV_POPULATE_WRITE); /* else a fault a page */
+#endif
+    return true;
+}
+
+void ls_link_send(ls_link *link, uint32_t state, const ls_identity *identity, bool lend) {
+    ls_control *control = link->control;
+    control->request = *identity;
+    atomic_store_explicit(&link->doorbell->rank_cpu, sched_getcpu(), memory_order_relaxed);
+    atomic_store_explicit(&control->lending, lend, memory_order_relaxed);
+    atomic_store_explicit(&control->state.word, state, memory_order_release);
+    ls_ring(&link->doorbell->bell);
+}
+
+static void count_the_wait(ls_patience *patience, int64_t slept) {
+    int64_t now = ls_deadline_clock();
+    int64_t passed = patience->last_look ? now - patience->last_look : slept;
+    /* A longer gap means that the whole job was suspended, which is not the host's fault. */
+    patience->waited += passed < LS_SECOND ? passed : LS_SECOND;
+    patience->last_look = now;
+}
+
+static bool host_is_gone(const ls_link *link) {
+    return poll(&(struct pollfd){link->socket, POLLIN, 0}, 1, 0) > 0;
+}
+
+ls_status ls_link_await(ls_link *link, ls_patience *patience) {
+    ls_control *control = link->control;
+    if (!atomic_load_explicit(&control->lending, memory_order_relaxed)) {
+        atomic_store(&control->lending, 1);
+        ls_ring(&link->doorbell->bell);
+    }
+    uint32_t spins = link->spins && link->doorbell->worker_cpu != sched_getcpu() ? link->spins : 0;
+    int64_t slice = patience->limit < SLICE ? patience->limit : SLICE;
+    for (bool slept_in_vain = false;;) {
+        uint32_t state = atomic_load(&control->state.word);
+        if (state == LS_ADMITTED || state == LS_ANSWERED) return LS_OK;
+        if (state == LS_CLOSED) return LS_HOST_LOST;
+        if (state == LS_HELD && patience->waited > patience->limit / 2) {
+            /* Helping others must never cost this rank its own deadline. */
+            atomic_store(&control->lending, 0);
+            ls_ring(&link->doorbell->bell);
+            return LS_OK;
+        }
+        if (slept_in_vain) {
+            if (host_is_gone(link)) return LS_HOST_LOST;
+            return patience->waited >= patience->limit ? LS_TIMED_OUT : LS_WAITING;
+        }
+        if (ls_spin(&control->state, state, &spins)) continue;
+        int why = ls_sleep(&control->state, state, slice);
+        if ((slept_in_vain = why)) count_the_wait(patience, why == ETIMEDOUT ? slice : 0);
+    }
+}
+
+void ls_link_finish(ls_link *link) {
+    uint32_t lease = LS_LEASE_UNCLAIMED;
+    if (!atomic_compare_exchange_strong(&link->control->lease, &lease, LS_LEASE_KEPT) &&
+        lease == LS_LEASE_NONE) {
+        ls_free_pages(link->memfd, ls_whole_pages(link->payload.bytes));
+        ls_unmap_payload(&link->payload);
+    }
+    atomic_store_explicit(&link->control->state.word, LS_IDLE, memory_order_release);
+}

@@ -1,0 +1,37 @@
+/* A rank's end of one shm connection. It knows bytes and states, and nothing of fields. */
+#ifndef LS_LINK_H
+#define LS_LINK_H
+
+#include "client/client.h"
+#include "common/payload.h"
+
+typedef struct {
+    ls_control *control; /* NULL while closed */
+    ls_doorbell *doorbell;
+    int socket, memfd;
+    uint32_t spins;
+    ls_mapping payload;
+} ls_link;
+
+/* How long an exchange has waited. The clock is not read until a sleep ends without news. */
+typedef struct {
+    int64_t limit, waited, last_look;
+} ls_patience;
+
+/* LS_HOST_LOST, LS_TIMED_OUT and LS_NO_RESOURCES leave the link closed and errno set. */
+ls_status ls_link_open(ls_link *link, const ls_port_spec *spec);
+void ls_link_close(ls_link *link);
+
+/* Takes the lease again, if the host has left it and it covers `bytes`. */
+bool ls_link_reuse_lease(ls_link *link, uint64_t bytes);
+/* After LS_ADMITTED: reserves and maps the pages, so that no store can raise SIGBUS. */
+bool ls_link_take_lease(ls_link *link);
+
+/* `state` is LS_ASKING or LS_POSTED. */
+void ls_link_send(ls_link *link, uint32_t state, const ls_identity *identity, bool lend);
+/* LS_OK once the state is LS_ADMITTED or an answer. LS_WAITING every 50 ms and on a signal. */
+ls_status ls_link_await(ls_link *link, ls_patience *patience);
+/* The response has been read. */
+void ls_link_finish(ls_link *link);
+
+#endif

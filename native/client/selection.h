@@ -1,0 +1,17 @@
+/* The active cells of one request, copied, so the caller's array is read only once. */
+#ifndef LS_SELECTION_H
+#define LS_SELECTION_H
+
+#include "client/port.h"
+
+typedef struct {
+    ls_rows rows;
+    int64_t *storage, capacity;
+} ls_selection;
+
+/* An empty selection keeps no storage. */
+ls_status ls_select(ls_selection *selection, const ls_binding *binding, const ls_active *active,
+                    char *message);
+void ls_selection_free(ls_selection *selection);
+
+#endif

@@ -1,0 +1,165 @@
+#include "client/transfer.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+/* All fields take their turn on this many rows, so that a joined tensor is swept only once. */
+enum { SWEEP_ROWS = 384 };
+
+/* One field's share of a sweep, seen from both sides. */
+typedef struct {
+    const ls_field *field;
+    const ls_view *view;
+    ls_view packed;
+    ls_rows cells, rows;
+    int64_t values;
+} piece;
+
+typedef ls_status step(const ls_transfer *, const piece *);
+
+/* A solver may trap on NaN, as OpenFOAM does. Ours are reported, and must not raise SIGFPE. */
+static unsigned hold_traps(void) {
+#if defined(__x86_64__)
+    unsigned before = _mm_getcsr();
+    if (~before & _MM_MASK_MASK) _mm_setcsr(before | _MM_MASK_MASK);
+    return before;
+#else
+    return 0;
+#endif
+}
+
+static void restore_traps(unsigned before) {
+#if defined(__x86_64__)
+    if (_mm_getcsr() != before) _mm_setcsr(before);
+#else
+    (void)before;
+#endif
+}
+
+static ls_view packed_view(const ls_transfer *transfer, const ls_field *field) {
+    ls_tensor tensor = transfer->binding->port->spec.signature.tensors[field->tensor];
+    char *start = transfer->payload + transfer->layout.offsets[field->tensor];
+    return (ls_view){start + (size_t)field->first_column * tensor.dtype,
+                     tensor.dtype,
+                     {transfer->rows.count, 1, field->width},
+                     {(int64_t)tensor.width * tensor.dtype, 0, tensor.dtype}};
+}
+
+static ls_status sweep(const ls_transfer *transfer, uint32_t first_field, uint32_t end_field,
+                       step *apply) {
+    const ls_binding *binding = transfer->binding;
+    for (int64_t top = 0; top < transfer->rows.count; top += SWEEP_ROWS) {
+        int64_t end =
+            top + SWEEP_ROWS < transfer->rows.count ? top + SWEEP_ROWS : transfer->rows.count;
+        for (uint32_t i = first_field; i < end_field; i++) {
+            const ls_field *field = &binding->port->fields[i];
+            piece part = {field, &binding->views[i], .packed = packed_view(transfer, field)};
+            for (int64_t row = top; row < end; row += field->block_rows) {
+                int64_t count = end - row < field->block_rows ? end - row : field->block_rows;
+                part.cells = (ls_rows){transfer->rows.cells, row, count};
+                part.rows = (ls_rows){NULL, row, count};
+                part.values = count * field->width;
+                ls_status status = apply(transfer, &part);
+                if (status != LS_OK) return status;
+            }
+        }
+    }
+    return LS_OK;
+}
+
+static bool is_finite(double x) {
+    return __builtin_isfinite(x);
+}
+
+/* printf may give NaN a sign. */
+static double printable(double x) {
+    return x == x ? x : __builtin_nan("");
+}
+
+static ls_status blame(const ls_transfer *transfer, const piece *part, int64_t at, double value,
+                       const char *advice) {
+    const ls_port *port = transfer->binding->port;
+    const ls_field *field = part->field;
+    uint32_t index = (uint32_t)(field - port->fields);
+    char component[40] = "";
+    if (field->width > 1)
+        snprintf(component, sizeof component, " component %" PRId64, at % field->width);
+    return ls_explain(transfer->message, port, &transfer->identity,
+                      index < port->spec.input_count ? LS_BAD_FIELD : LS_REJECTED, advice,
+                      "%s '%s'%s is %.9g at cell %" PRId64, ls_role(port, index), field->name,
+                      component, printable(value), ls_cell(part->cells, at / field->width));
+}
+
+static ls_status check_bounds(const ls_transfer *transfer, const piece *part,
+                              const double *values) {
+    int64_t at = ls_find_out_of_bounds(part->field, values, part->values);
+    if (at < 0) return LS_OK;
+    double low = part->field->low[at], high = part->field->high[at];
+    char advice[160];
+    snprintf(advice, sizeof advice, "That is outside its bounds [%.9g, %.9g], by %.3g.", low, high,
+             values[at] < low ? low - values[at] : values[at] - high);
+    return blame(transfer, part, at, values[at], advice);
+}
+
+static ls_status pack_piece(const ls_transfer *transfer, const piece *part) {
+    const double *values = ls_load(part->view, part->cells, transfer->block);
+    ls_status status = check_bounds(transfer, part, values);
+    if (status != LS_OK) return status;
+    values = ls_scale(part->field, values, transfer->block, part->values);
+    int64_t at = ls_find_not_finite(values, part->values, part->packed.dtype);
+    if (at < 0) {
+        ls_store(&part->packed, part->rows, values);
+        return LS_OK;
+    }
+    bool overflows = is_finite(values[at]);
+    double given = ls_load(part->view, part->cells, transfer->block)[at];
+    return blame(transfer, part, at, given,
+                 overflows          ? "That is not finite as the model's float32. Scale the field."
+                 : is_finite(given) ? "That is not finite once scaled. Give the scale a shift."
+                                    : "Active inputs must be finite.");
+}
+
+static const double *load_output(const ls_transfer *transfer, const piece *part) {
+    const double *values = ls_load(&part->packed, part->rows, transfer->block);
+    return ls_unscale(part->field, values, transfer->block, part->values);
+}
+
+static ls_status validate_piece(const ls_transfer *transfer, const piece *part) {
+    const double *values = load_output(transfer, part);
+    int64_t at = ls_find_not_finite(values, part->values, part->view->dtype);
+    if (at < 0) return check_bounds(transfer, part, values);
+    double value = values[at], answer = ls_load(&part->packed, part->rows, transfer->block)[at];
+    char advice[160] = "";
+    if (is_finite(value))
+        snprintf(advice, sizeof advice, "That is not finite as the field's float32.");
+    else if (is_finite(answer))
+        snprintf(advice, sizeof advice, "The model gave %.9g, which the scale cannot undo.",
+                 answer);
+    return blame(transfer, part, at, is_finite(answer) ? value : answer, advice);
+}
+
+/* Unscaling a second time costs less than a staging copy of every output. */
+static ls_status commit_piece(const ls_transfer *transfer, const piece *part) {
+    ls_store(part->view, part->cells, load_output(transfer, part));
+    return LS_OK;
+}
+
+ls_status ls_pack(const ls_transfer *transfer) {
+    unsigned traps = hold_traps();
+    ls_status status = sweep(transfer, 0, transfer->binding->port->spec.input_count, pack_piece);
+    restore_traps(traps);
+    return status;
+}
+
+ls_status ls_validate_and_commit(const ls_transfer *transfer) {
+    const ls_port *port = transfer->binding->port;
+    uint32_t first = port->spec.input_count, end = ls_field_count(port);
+    unsigned traps = hold_traps();
+    ls_status status = sweep(transfer, first, end, validate_piece);
+    if (status == LS_OK) sweep(transfer, first, end, commit_piece);
+    restore_traps(traps);
+    return status;
+}

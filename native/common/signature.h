@@ -1,0 +1,27 @@
+/* The tensors that a programme's requests and responses carry, and where they lie in a payload. */
+#ifndef LS_SIGNATURE_H
+#define LS_SIGNATURE_H
+
+#include "common/types.h"
+
+typedef struct {
+    ls_dtype dtype;
+    uint32_t width;
+} ls_tensor;
+
+typedef struct {
+    uint64_t hash; /* of the whole contract: names, widths, types, scaling and the model */
+    uint32_t input_count, output_count;
+    ls_tensor tensors[2 * LS_MAX_TENSORS]; /* the inputs, then the outputs */
+} ls_signature;
+
+/* Each tensor is row-major and starts on a cache line. */
+typedef struct {
+    uint64_t input_bytes, total_bytes;
+    uint64_t offsets[2 * LS_MAX_TENSORS];
+} ls_layout;
+
+/* Returns 0 if the sizes are past any machine's memory. */
+int ls_lay_out(const ls_signature *signature, uint64_t rows, ls_layout *layout);
+
+#endif

@@ -1,0 +1,181 @@
+/* The host's life, its lock, and its failure. */
+#include "host/node.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+/* Some tens of microseconds: about what a sleep and a wake on another core would cost. */
+enum { SPINS = 1500 };
+
+void ls_lock(ls_host *host) {
+    pthread_mutex_lock(&host->lock);
+}
+
+void ls_unlock(ls_host *host) {
+    ls_signal *sleepers[LS_WAKE_BATCH];
+    uint32_t count = host->wake_count;
+    for (uint32_t i = 0; i < count; i++) sleepers[i] = host->to_wake[i];
+    host->wake_count = 0;
+    pthread_mutex_unlock(&host->lock);
+    /* If a connection has been unmapped by now, its wake fails harmlessly. */
+    for (uint32_t i = 0; i < count; i++) ls_wake(sleepers[i]);
+}
+
+void ls_wake_later(ls_host *host, ls_signal *signal) {
+    if (!atomic_load(&signal->asleep)) return;
+    if (host->wake_count < LS_WAKE_BATCH)
+        host->to_wake[host->wake_count++] = signal;
+    else
+        ls_wake(signal);
+}
+
+void ls_set_state(ls_host *host, ls_connection *connection, uint32_t state) {
+    atomic_store(&connection->control->state.word, state);
+    ls_wake_later(host, &connection->control->state);
+}
+
+void ls_ring_worker(ls_worker *worker) {
+    worker->idle = false;
+    atomic_fetch_add(&worker->bell->word, 1);
+    ls_wake_later(worker->host, worker->bell);
+}
+
+static void close_down(ls_host *host) {
+    host->stopping = true;
+    ls_connection *connection;
+    TAILQ_FOREACH(connection, &host->connections, in_host)
+        if (connection->seat && connection->phase != LS_AT_REST)
+            ls_set_state(host, connection, LS_CLOSED);
+    for (uint32_t i = 0; i < host->worker_count; i++) {
+        ls_ring_worker(&host->workers[i]);
+        ls_wake(host->workers[i].bell); /* a rank can write over a doorbell's `asleep` */
+    }
+    if (host->door_started) eventfd_write(host->stop_event, 1);
+}
+
+void ls_fail(ls_host *host, const char *cause, ...) {
+    if (host->stopping) return;
+    char letter[2 * LS_MESSAGE_BYTES] = "failed ";
+    size_t verb = strlen(letter);
+    va_list arguments;
+    va_start(arguments, cause);
+    vsnprintf(letter + verb, sizeof letter - verb, cause, arguments);
+    va_end(arguments);
+    send(host->spec.alarm, letter, strlen(letter), MSG_NOSIGNAL | MSG_DONTWAIT);
+    close_down(host);
+}
+
+void *ls_share_memory(const char *name, size_t bytes, int *memfd) {
+    *memfd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (*memfd < 0 || TEMP_FAILURE_RETRY(fallocate(*memfd, 0, 0, (off_t)bytes)) ||
+        fcntl(*memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL))
+        return NULL;
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, *memfd, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+static bool build_seat(ls_host *host, ls_seat *seat, const ls_seat_spec *spec) {
+    seat->doorbell = ls_share_memory("longship-doorbell", sizeof(ls_doorbell), &seat->memfd);
+    if (!seat->doorbell || !(seat->cpus = CPU_ALLOC(LS_MAX_CPUS))) return false;
+    CPU_ZERO_S(CPU_ALLOC_SIZE(LS_MAX_CPUS), seat->cpus);
+    for (uint32_t i = 0; i < spec->cpu_count; i++)
+        CPU_SET_S((size_t)spec->cpus[i], CPU_ALLOC_SIZE(LS_MAX_CPUS), seat->cpus);
+    seat->workers = host->workers + host->worker_count;
+    seat->worker_count = spec->workers;
+    for (uint32_t i = 0; i < spec->workers; i++) {
+        ls_worker *worker = &host->workers[host->worker_count++];
+        *worker = (ls_worker){.host = host, .seat = seat};
+        worker->bell = i ? &worker->own_bell : &seat->doorbell->bell;
+    }
+    return true;
+}
+
+static bool build(ls_host *host, const ls_host_spec *spec) {
+    size_t workers = 0;
+    for (uint32_t i = 0; i < spec->seat_count; i++) workers += spec->seats[i].workers;
+    host->workers = aligned_alloc(_Alignof(ls_worker), workers * sizeof(ls_worker));
+    host->seats = calloc(spec->seat_count, sizeof(ls_seat));
+    host->programmes = calloc(spec->programme_count, sizeof(ls_programme));
+    if (!host->workers || !host->seats || !host->programmes) return false;
+    for (uint32_t i = 0; i < spec->seat_count; i++) {
+        host->spec.seat_count++;
+        host->seats[i] = (ls_seat){.index = i};
+        TAILQ_INIT(&host->seats[i].connections);
+        if (!build_seat(host, &host->seats[i], &spec->seats[i])) return false;
+    }
+    for (uint32_t i = 0; i < spec->programme_count; i++) {
+        host->spec.programme_count++;
+        host->programmes[i].spec = spec->programmes[i];
+        if (!(host->programmes[i].habits = calloc(spec->seat_count, sizeof(ls_habit))))
+            return false;
+    }
+    return ls_door_open(host);
+}
+
+static bool start_threads(ls_host *host) {
+    ls_lock(host);
+    bool ok = true;
+    for (uint32_t i = 0; ok && i < host->worker_count; i++) {
+        ls_worker *worker = &host->workers[i];
+        ok = worker->started =
+            !(errno = pthread_create(&worker->thread, NULL, ls_worker_main, worker));
+    }
+    if (ok)
+        ok = host->door_started = !(errno = pthread_create(&host->door, NULL, ls_door_main, host));
+    ls_unlock(host);
+    return ok;
+}
+
+ls_host *ls_host_start(const ls_host_spec *spec) {
+    ls_host *host = malloc(sizeof *host);
+    if (!host) return NULL;
+    *host =
+        (ls_host){.spec = *spec, .spins = spec->spin ? SPINS : 0, .epoll = -1, .stop_event = -1};
+    host->spec.seat_count = host->spec.programme_count = 0; /* counted as they are built */
+    pthread_mutex_init(&host->lock, NULL);
+    TAILQ_INIT(&host->connections);
+    TAILQ_INIT(&host->waiters);
+    TAILQ_INIT(&host->jobs);
+    if (build(host, spec) && start_threads(host)) return host;
+    int reason = errno;
+    ls_host_stop(host);
+    errno = reason;
+    return NULL;
+}
+
+void ls_host_stop(ls_host *host) {
+    ls_lock(host);
+    close_down(host);
+    ls_unlock(host);
+    if (host->door_started) pthread_join(host->door, NULL);
+    for (uint32_t i = 0; i < host->worker_count; i++)
+        if (host->workers[i].started) pthread_join(host->workers[i].thread, NULL);
+
+    while (!TAILQ_EMPTY(&host->connections))
+        ls_connection_free(host, TAILQ_FIRST(&host->connections));
+    for (uint32_t i = 0; i < host->worker_count; i++) free(host->workers[i].workspace);
+    for (uint32_t i = 0; i < host->spec.seat_count; i++) {
+        if (host->seats[i].doorbell) munmap(host->seats[i].doorbell, sizeof(ls_doorbell));
+        close(host->seats[i].memfd);
+        CPU_FREE(host->seats[i].cpus);
+    }
+    for (uint32_t i = 0; i < host->spec.programme_count; i++) free(host->programmes[i].habits);
+    close(host->epoll);
+    close(host->stop_event);
+    pthread_mutex_destroy(&host->lock);
+    free(host->workers);
+    free(host->seats);
+    free(host->programmes);
+    free(host);
+}
+
+ls_model_telemetry ls_host_telemetry(ls_host *host, uint32_t programme) {
+    ls_lock(host);
+    ls_model_telemetry sums = host->programmes[programme].telemetry;
+    ls_unlock(host);
+    return sums;
+}

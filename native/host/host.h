@@ -1,0 +1,47 @@
+/* The ModelHost's C threads. Python describes the node and its programmes, then only waits. */
+#ifndef LS_HOST_H
+#define LS_HOST_H
+
+#include "backends/backend.h"
+#include "common/signature.h"
+
+/* One rank's share of the node. */
+typedef struct {
+    const int32_t *cpus; /* those that the rank may use */
+    uint32_t cpu_count;
+    uint32_t workers; /* at least 1 */
+} ls_seat_spec;
+
+typedef struct {
+    char name[LS_NAME_BYTES];
+    ls_signature signature;
+    ls_backend backend; /* its model stays the caller's, and must outlive the host */
+    int listener;       /* a listening SOCK_SEQPACKET socket, which stays the caller's */
+} ls_programme_spec;
+
+typedef struct {
+    const ls_seat_spec *seats;
+    const ls_programme_spec *programmes;
+    uint32_t seat_count, programme_count;
+    uint64_t receive_budget, context_budget;
+    int spin;      /* there are cores enough for a rank and its worker to spin side by side */
+    int profiling; /* time the requests that ranks mark as sampled */
+    int alarm;     /* a socket. The host's first failure is sent there as "failed <cause>" */
+} ls_host_spec;
+
+/* Over the sampled requests: sums, but for the peaks. Times are in nanoseconds. */
+typedef struct {
+    uint64_t samples, rows, input_bytes, output_bytes, tiles, shared_tiles;
+    uint64_t admission, queue, evaluation, compute, hold;
+    uint64_t peak_receive_bytes, peak_context_bytes;
+} ls_model_telemetry;
+
+typedef struct ls_host ls_host;
+
+/* Copies the spec. NULL, with errno set, if the system refused. */
+ls_host *ls_host_start(const ls_host_spec *spec);
+/* Waits for evaluations that are under way. */
+void ls_host_stop(ls_host *host);
+ls_model_telemetry ls_host_telemetry(ls_host *host, uint32_t programme);
+
+#endif

@@ -1,0 +1,73 @@
+/* Reads what a rank has written in its control pages, and believes none of it unchecked. */
+#include "host/node.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Returns what is wrong with the header, or NULL. */
+static const char *read_header(ls_host *host, ls_connection *connection, bool posted) {
+    const ls_programme_spec *programme = &connection->programme->spec;
+    ls_identity *request = &connection->request;
+    if (connection->phase == LS_AWAITING_CREDIT || connection->phase == LS_IN_PROGRESS)
+        return "it came before the last one was answered";
+    if (connection->phase == LS_AWAITING_BODY && !posted) return "it asked twice";
+    memcpy(request, &connection->control->request, sizeof *request);
+    atomic_signal_fence(memory_order_seq_cst); /* later uses must read the copy */
+    if (request->contract_hash != programme->signature.hash) return "it has another contract";
+    if (!ls_lay_out(&programme->signature, request->rows, &connection->layout) ||
+        request->payload_bytes != connection->layout.total_bytes)
+        return "its size does not match its rows";
+    if (posted && request->payload_bytes > connection->credit) return "it was never admitted";
+    if (!posted && !request->rows) return "it asked for nothing";
+
+    connection->sampled = host->spec.profiling && connection->control->sampled;
+    connection->posted = ls_stamp(connection->sampled);
+    if (connection->phase != LS_AWAITING_BODY)
+        connection->asked = connection->admitted = connection->posted;
+    uint64_t tile_rows = programme->backend.tile_rows;
+    connection->tile_rows = tile_rows && tile_rows < request->rows ? tile_rows : request->rows;
+    return NULL;
+}
+
+static bool refuse_if_too_large(ls_host *host, ls_connection *connection) {
+    const char *name = "receive_budget";
+    uint64_t needed = connection->layout.total_bytes, budget = host->spec.receive_budget;
+    if (needed <= budget) {
+        name = "context_budget";
+        needed = ls_context_needed(connection), budget = host->spec.context_budget;
+    }
+    if (needed <= budget || !connection->request.rows) return false;
+    snprintf(connection->control->message, LS_MESSAGE_BYTES,
+             "It needs %" PRIu64 " bytes, and %s is %" PRIu64
+             ". Raise %s, or exchange fewer cells at a time.",
+             needed, name, budget, name);
+    connection->control->outcome = LS_OUTCOME_REFUSED;
+    connection->phase = LS_AT_REST;
+    ls_return_credit(host, connection);
+    ls_admit_waiters(host);
+    ls_set_state(host, connection, LS_ANSWERED);
+    return true;
+}
+
+void ls_collect(ls_host *host, ls_seat *seat) {
+    ls_connection *connection;
+    TAILQ_FOREACH(connection, &seat->connections, in_seat) {
+        uint32_t state = atomic_load(&connection->control->state.word);
+        if (state != LS_ASKING && state != LS_POSTED) continue;
+        bool posted = state == LS_POSTED;
+        const char *fault = read_header(host, connection, posted);
+        if (fault)
+            return ls_fail(host,
+                           "%s: a malformed request came from this node's rank %" PRIu32
+                           ": %s. Look for a stray write in the solver.",
+                           connection->programme->spec.name, seat->index, fault);
+        atomic_store_explicit(&connection->control->state.word, posted ? LS_RUNNING : LS_QUEUED,
+                              memory_order_relaxed);
+        if (refuse_if_too_large(host, connection)) continue;
+        if (posted)
+            ls_open_job(host, connection);
+        else
+            ls_ask_for_credit(host, connection);
+    }
+}

@@ -1,0 +1,115 @@
+/* A worker thread: look under the lock, then either run tiles or sleep. */
+#include "host/node.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct {
+    ls_verdict verdict;
+    uint64_t tiles;
+    int64_t nanoseconds;
+} stint;
+
+static ls_verdict run_tile(ls_worker *worker, uint64_t tile, char *message) {
+    const ls_connection *job = worker->job;
+    const ls_programme_spec *programme = &job->programme->spec;
+    const ls_signature *signature = &programme->signature;
+    uint64_t first = tile * job->tile_rows, left = job->request.rows - first;
+    void *tensors[2 * LS_MAX_TENSORS];
+    for (uint32_t i = 0; i < signature->input_count + signature->output_count; i++)
+        tensors[i] = job->payload.data + job->layout.offsets[i] +
+                     first * signature->tensors[i].width * signature->tensors[i].dtype;
+    ls_batch batch = {.request = &job->request,
+                      .rows = left < job->tile_rows ? left : job->tile_rows,
+                      .inputs = (const void *const *)tensors,
+                      .outputs = tensors + signature->input_count,
+                      .workspace = worker->workspace,
+                      .message = message};
+    message[0] = '\0';
+    return programme->backend.evaluate(programme->backend.model, &batch);
+}
+
+/* Runs without the lock, until the tiles run out or the bell says that something has changed. */
+static stint run_tiles(ls_worker *worker, uint64_t tile, uint32_t bell, char *message) {
+    ls_connection *job = worker->job;
+    stint done = {.nanoseconds = -ls_stamp(job->sampled)};
+    while (tile < job->tile_count) {
+        done.verdict = run_tile(worker, tile, message);
+        done.tiles++;
+        if (done.verdict != LS_EVALUATED || tile + 1 == job->tile_count ||
+            atomic_load_explicit(&worker->bell->word, memory_order_relaxed) != bell)
+            break;
+        tile = atomic_fetch_add_explicit(&job->next_tile, 1, memory_order_relaxed);
+    }
+    done.nanoseconds += ls_stamp(job->sampled);
+    return done;
+}
+
+static void report(ls_worker *worker, stint done, char *message) {
+    ls_connection *job = worker->job;
+    const ls_identity *request = &job->request;
+    if (job->sampled) {
+        ls_model_telemetry *sums = &job->programme->telemetry;
+        sums->compute += (uint64_t)done.nanoseconds;
+        sums->tiles += done.tiles;
+        if (job->seat != worker->seat) sums->shared_tiles += done.tiles;
+    }
+    if (done.verdict == LS_EVALUATED) return;
+    message[LS_MESSAGE_BYTES - 1] = '\0';
+    ls_drop_tiles(worker->host, job);
+    if (done.verdict != LS_ANSWER_UNFIT)
+        return ls_fail(
+            worker->host,
+            "%s: the model failed on rank %" PRId64 " (exchange %" PRIu64 ", t=%.9g): %s",
+            job->programme->spec.name, request->rank, request->exchange, request->time, message);
+    job->outcome = LS_OUTCOME_UNFIT;
+    strcpy(job->control->message, message);
+}
+
+static void rest(ls_worker *worker, uint32_t bell, int64_t nanoseconds) {
+    ls_doorbell *doorbell = worker->seat->doorbell;
+    if (worker == worker->seat->workers && worker->host->spins) {
+        int cpu = sched_getcpu();
+        atomic_store_explicit(&doorbell->worker_cpu, cpu, memory_order_relaxed);
+        uint32_t spins = doorbell->rank_cpu != cpu ? worker->host->spins : 0;
+        if (ls_spin(worker->bell, bell, &spins)) return;
+    }
+    ls_sleep(worker->bell, bell, nanoseconds);
+}
+
+void *ls_worker_main(void *argument) {
+    ls_worker *worker = argument;
+    ls_host *host = worker->host;
+    bool home = worker == worker->seat->workers;
+    char message[LS_MESSAGE_BYTES];
+    pthread_setname_np(pthread_self(), "longship-worker");
+    /* This fails if each task has a cpuset of its own. The worker then keeps the host's CPUs. */
+    sched_setaffinity(0, CPU_ALLOC_SIZE(LS_MAX_CPUS), worker->seat->cpus);
+
+    for (ls_lock(host); !host->stopping;) {
+        /* Read before looking, so that news during the look ends the sleep at once. */
+        uint32_t bell = atomic_load(&worker->bell->word);
+        worker->idle = false;
+        if (home) ls_collect(host, worker->seat);
+        if (host->stopping) break;
+        ls_connection *job = ls_pick_job(worker);
+        uint64_t tile;
+        if (job && ls_attach(worker, job, &tile)) {
+            ls_recruit(host);
+            ls_unlock(host);
+            stint done = run_tiles(worker, tile, bell, message);
+            ls_lock(host);
+            report(worker, done, message);
+            ls_detach(worker);
+        } else if (!job) {
+            int64_t linger = home ? ls_release_or_linger(host, worker->seat) : LS_FOREVER;
+            ls_recruit(host);
+            worker->idle = true;
+            ls_unlock(host);
+            rest(worker, bell, linger);
+            ls_lock(host);
+        }
+    }
+    ls_unlock(host);
+    return NULL;
+}

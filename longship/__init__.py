@@ -1,1 +1,42 @@
-"""Call a learned model from an MPI simulation."""
+"""Call a learned model from an MPI simulation: in its own process, and faster than linked in."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from longship.errors import FieldError, LongshipError, PeerFailure, PlanError, ResponseRejected
+
+if TYPE_CHECKING:
+    from longship.coupling.ship import Longship
+    from longship.plan.field import Field
+    from longship.plan.programme import Programme
+    from longship.plan.scale import Scale
+
+__all__ = [
+    "Field",
+    "FieldError",
+    "Longship",
+    "LongshipError",
+    "PeerFailure",
+    "PlanError",
+    "Programme",
+    "ResponseRejected",
+    "Scale",
+]
+
+# Loaded on first use, so that the watchdog and the command line start without NumPy.
+_HOMES = {
+    "Field": "plan.field",
+    "Longship": "coupling.ship",
+    "Programme": "plan.programme",
+    "Scale": "plan.scale",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'longship' has no attribute {name!r}")
+        return getattr(import_module(f"longship.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,4 +1,11 @@
-"""Every exception that Longship raises on purpose."""
+"""Every exception that Longship raises on purpose, and how any exception is told to people."""
+
+import os
+import traceback
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_LONGEST_CHAIN = 4
+_MOST_FRAMES = 12
 
 
 class LongshipError(Exception):
@@ -19,3 +26,22 @@ class ResponseRejected(LongshipError):
 
 class PeerFailure(LongshipError):
     """The run is over. The message is the first cause."""
+
+
+def describe(error: BaseException) -> str:
+    """The exception on its first line, then where it came from, innermost frame first."""
+    lines: list[str] = []
+    link: BaseException | None = error
+    for _ in range(_LONGEST_CHAIN):
+        if link is None:
+            break
+        summary = "".join(traceback.format_exception_only(link)).strip()
+        lines.append(("  after " if lines else "") + summary.removeprefix(f"{__name__}."))
+        frames = traceback.extract_tb(link.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
+        lines += [
+            f"    at {frame.filename}:{frame.lineno}, in {frame.name}"
+            for frame in (theirs or frames)[: -_MOST_FRAMES - 1 : -1]
+        ]
+        link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+    return "\n".join(lines)

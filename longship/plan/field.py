@@ -28,7 +28,7 @@ class Field:
 
     def __post_init__(self) -> None:
         width: object = self.width
-        if isinstance(width, bool) or not isinstance(width, Integral) or not 0 < self.width:
+        if isinstance(width, bool) or not isinstance(width, Integral) or not self.width > 0:
             raise PlanError(f"a width must be a whole number above 0, not {width!r}")
         if self.width > MAX_WIDTH:
             raise PlanError(f"a width may be at most {MAX_WIDTH}, not {width}")

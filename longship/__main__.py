@@ -1,0 +1,3 @@
+from longship.cli import main
+
+main(prog_name="longship")

@@ -1,0 +1,49 @@
+"""Backends whose evaluation is a Python function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longship._native._core import ffi, lib
+from longship._native.backend import NativeBackend, TensorType
+from longship.errors import ResponseRejected, describe
+
+# Reads the inputs and fills the outputs. It must keep neither: they are the request's own memory.
+# ResponseRejected rejects this response; any other exception ends the run.
+Evaluate = Callable[[list[NDArray[Any]], list[NDArray[Any]]], None]
+
+
+def callback_backend(
+    evaluate: Evaluate, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
+) -> NativeBackend:
+    handle = ffi.new_handle((evaluate, inputs, outputs))
+    row_bytes = sum(tensor.dtype.itemsize * tensor.width for tensor in (*inputs, *outputs))
+    spec = {"model": handle, "evaluate": lib.ls_python_evaluate, "bytes_per_row": row_bytes}
+    return NativeBackend(ffi.new("ls_backend *", spec), inputs, outputs, keep=handle)
+
+
+def _arrays(pointers: Any, tensors: Sequence[TensorType], rows: int) -> list[NDArray[Any]]:
+    return [
+        np.ndarray((rows, width), dtype, ffi.buffer(pointers[i], rows * width * dtype.itemsize))
+        for i, (dtype, width) in enumerate(tensors)
+    ]
+
+
+def ls_python_evaluate(handle: Any, batch: Any) -> int:
+    evaluate, inputs, outputs = ffi.from_handle(handle)
+    try:
+        rows = batch.rows
+        evaluate(_arrays(batch.inputs, inputs, rows), _arrays(batch.outputs, outputs, rows))
+        return int(lib.LS_EVALUATED)
+    except ResponseRejected as error:
+        verdict, message = lib.LS_ANSWER_UNFIT, str(error)
+    except BaseException as error:
+        verdict, message = lib.LS_MODEL_FAILED, describe(error)
+    text = message.encode(errors="backslashreplace")[: lib.LS_MESSAGE_BYTES - 1] + b"\0"
+    ffi.memmove(batch.message, text, len(text))
+    return int(verdict)
+
+
+ffi.def_extern(error=lib.LS_MODEL_FAILED)(ls_python_evaluate)

@@ -1,0 +1,70 @@
+"""The ModelHost's C threads."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from longship._native._core import ffi, lib
+from longship._native.backend import NativeBackend
+from longship._native.signature import Signature, numbers_of
+
+
+class Seat(NamedTuple):
+    """One rank's share of the node."""
+
+    cpus: tuple[int, ...]
+    workers: int
+
+
+class Service(NamedTuple):
+    name: str
+    signature: Signature
+    backend: NativeBackend
+    listener: int
+
+
+class NativeHost:
+    def __init__(
+        self,
+        services: Sequence[Service],
+        seats: Sequence[Seat],
+        *,
+        receive_budget: int,
+        context_budget: int,
+        spin: bool,
+        profiling: bool,
+        alarm: int,
+    ) -> None:
+        self._services = services  # the threads use their backends until stop()
+        cpus = [ffi.new("int32_t[]", seat.cpus) for seat in seats]
+        seat_specs = ffi.new(
+            "ls_seat_spec[]",
+            [(ids, len(ids), seat.workers) for ids, seat in zip(cpus, seats, strict=True)],
+        )
+        programme_specs = ffi.new(
+            "ls_programme_spec[]",
+            [
+                (name.encode(), signature.for_c(), backend.struct[0], listener)
+                for name, signature, backend, listener in services
+            ],
+        )
+        spec = {
+            "seats": seat_specs,
+            "seat_count": len(seats),
+            "programmes": programme_specs,
+            "programme_count": len(services),
+            "receive_budget": receive_budget,
+            "context_budget": context_budget,
+            "spin": spin,
+            "profiling": profiling,
+            "alarm": alarm,
+        }
+        self._host = lib.ls_host_start(ffi.new("ls_host_spec *", spec))
+        if not self._host:
+            raise OSError(ffi.errno, os.strerror(ffi.errno))
+
+    def telemetry(self, programme: int) -> dict[str, int]:
+        return numbers_of(lib.ls_host_telemetry(self._host, programme))
+
+    def stop(self) -> None:
+        lib.ls_host_stop(self._host)

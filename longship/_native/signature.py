@@ -1,0 +1,26 @@
+"""The tensors that a programme's requests carry."""
+
+from typing import Any, NamedTuple
+
+from longship._native._core import ffi, lib
+from longship._native.backend import TensorType
+
+MAX_TENSORS: int = lib.LS_MAX_TENSORS
+
+
+class Signature(NamedTuple):
+    contract_hash: int
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+
+    def for_c(self) -> dict[str, Any]:
+        return {
+            "hash": self.contract_hash,
+            "input_count": len(self.inputs),
+            "output_count": len(self.outputs),
+            "tensors": [(t.dtype.itemsize, t.width) for t in self.inputs + self.outputs],
+        }
+
+
+def numbers_of(struct: Any) -> dict[str, int]:
+    return {name: getattr(struct, name) for name, _ in ffi.typeof(struct).fields}

@@ -1,0 +1,32 @@
+"""Tables and quantities for people."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+
+def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Plain columns, the first to the left: the same on a terminal and in a batch log."""
+    lines = [headings, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print(f"\n{title}")
+    for first, *rest in lines:
+        print(" ", first.ljust(widths[0]), *map(str.rjust, rest, [w + 1 for w in widths[1:]]))
+
+
+def duration(seconds: float) -> str:
+    if math.isnan(seconds):
+        return "-"
+    unit, factor = ("s", 1.0) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    value = seconds * factor
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+def amount(size: float) -> str:
+    if math.isnan(size):
+        return "-"
+    power = min(int(math.log2(max(size, 1)) // 10), 4)
+    return f"{size / 1024**power:.{1 if power else 0}f} {['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}"
+
+
+def number(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:,.1f}".removesuffix(".0")

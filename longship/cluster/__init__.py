@@ -1,0 +1,1 @@
+"""The processes of a run, and how they start, watch each other and end."""

@@ -1,0 +1,95 @@
+"""A node's agent: starts its watchdog and ModelHost, and speaks to the host."""
+
+import json
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Pipe
+from pathlib import Path
+from typing import Any
+
+from longship.cluster import children
+from longship.cluster.lifeline import Lifeline
+from longship.cluster.mpi import Crew
+from longship.cluster.watchdog import Watch
+from longship.errors import PlanError
+from longship.plan.options import Options
+from longship.records.report import Cause
+
+
+class Agent:
+    def __init__(
+        self, crew: Crew, pids: list[tuple[int, int]], run_dir: Path, options: Options
+    ) -> None:
+        assert crew.agents is not None
+        self.address = f"longship-watchdog-{secrets.token_hex(12)}"
+        self._node = crew.node_name
+        self._grace = options.grace
+        try:
+            self._control, theirs = Pipe()
+            with theirs, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+                listener.bind("\0" + self.address)
+                listener.listen(socket.SOMAXCONN)
+                watch = Watch(
+                    node=crew.node_name,
+                    node_index=crew.agents.rank,
+                    node_count=crew.agents.size,
+                    rank_count=crew.everyone.size,
+                    pids=pids,
+                    run_dir=str(run_dir),
+                    grace=options.grace,
+                    timeout=options.timeout,
+                    listener=listener.fileno(),
+                    host_control=theirs.fileno(),
+                )
+                self._watchdog = subprocess.Popen(
+                    children.python_command(
+                        "longship.cluster.watchdog", [json.dumps(watch)], site=False
+                    ),
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    env=children.host_environment(),
+                    pass_fds=(watch.listener, watch.host_control),
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise PlanError(
+                f"no process could be started on {crew.node_name}: {error}. "
+                "Check the job's limits on processes, memory and open files."
+            ) from None
+
+    def ask_host(self, question: object, lifeline: Lifeline, seconds: float, late: str) -> Any:
+        """The host's answer, or the first cause if the run fails before that."""
+
+        def send() -> None:
+            with suppress(OSError):
+                self._control.send(question)
+
+        # A large order blocks its sender for as long as the host does not read.
+        threading.Thread(target=send, daemon=True).start()
+        deadline = time.monotonic() + seconds
+        with suppress(EOFError, OSError):
+            while not self._control.poll(0.02):
+                if cause := lifeline.cause():
+                    return cause
+                if time.monotonic() > deadline:
+                    return lifeline.fail(Cause("failed", f"the ModelHost on {self._node} {late}"))
+            return self._control.recv()
+        gone = Cause("failed", f"the ModelHost on {self._node} went away")
+        return lifeline.cause(wait=2.0) or lifeline.fail(gone)
+
+    def finish(self) -> None:
+        """Once every rank has left: waits until the node has no process of ours."""
+        self._control.close()
+        with suppress(subprocess.TimeoutExpired):
+            if self._watchdog.wait(self._grace + 3) == 0:
+                return
+        # It did not clear up, but its descendants are still in its process group.
+        with suppress(ProcessLookupError):
+            os.killpg(self._watchdog.pid, signal.SIGKILL)
+        self._watchdog.wait()

@@ -1,0 +1,92 @@
+"""Starting child processes so that none outlives the run."""
+
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+IN_HOST = "LONGSHIP_IN_HOST"
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+# With these, a child that loaded MPI would take itself for the rank that started it.
+_RANK_VARIABLES = ("PMI", "OMPI_", "HYDRA_", "HYDI_")
+_BOOTSTRAP = (
+    "import sys; _, module, count, *rest = sys.argv; sys.path[:] = rest[int(count):]; "
+    "del sys.argv[1:]; __import__(module, fromlist=['main']).main(*rest[:int(count)])"
+)
+
+
+def python_command(module: str, arguments: Sequence[str], *, site: bool = True) -> list[str]:
+    """Calls `module.main(*arguments)` in a new interpreter that imports what this one would."""
+    flags = ["-u"] if site else ["-uS"]
+    # An editable install is found by a hook that only `site` sets up.
+    path = [*map(str, sys.path), str(Path(__file__).parents[2])]
+    return [
+        sys.executable,
+        *flags,
+        "-c",
+        _BOOTSTRAP,
+        module,
+        str(len(arguments)),
+        *arguments,
+        *path,
+    ]
+
+
+def host_environment() -> dict[str, str]:
+    # The ranks own the cores, so a numerical library must not start a thread for each.
+    single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(_RANK_VARIABLES)}
+    return {
+        **single,
+        **kept,
+        IN_HOST: "1",
+        "MPI4PY_RC_INITIALIZE": "0",
+        "ORT_DISABLE_TELEMETRY": "1",
+    }
+
+
+def die_with(parent: int) -> None:
+    """For preexec_fn."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def adopt_orphans() -> None:
+    """Descendants that lose their parent become this process's children, wherever they hid."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def process_status(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat that follow the name, state first. Empty if it has gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    except OSError:
+        return []
+
+
+def kill_children() -> bool:
+    """Reaps the dead and kills the rest. Returns whether any may remain."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    for name in os.listdir("/proc"):
+        if name.isdecimal() and process_status(int(name))[1:2] == [str(os.getpid())]:
+            with suppress(OSError):
+                os.kill(int(name), signal.SIGKILL)
+    return True
+
+
+def how_it_ended(wait_status: int) -> str:
+    code = os.waitstatus_to_exitcode(wait_status)
+    if code >= 0:
+        return f"exited with status {code}"
+    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+    hint = " (by a user, the scheduler or the out-of-memory killer)"
+    return f"was killed by {name}{hint if -code == signal.SIGKILL else ''}"

@@ -1,0 +1,57 @@
+"""A rank's connection to its node's watchdog."""
+
+import select
+import socket
+from pathlib import Path
+
+from longship.cluster import letters
+from longship.cluster.watchdog import announce
+from longship.records.report import Cause, claim_first_cause, claimed_cause
+
+# The watchdog writes to the run folder before it answers.
+_ANSWER_SECONDS = 5.0
+
+
+class Lifeline:
+    def __init__(self, address: str, rank: int | None, run_dir: Path, rank_count: int) -> None:
+        """Without a rank, it only listens and passes on news."""
+        self._run_dir, self._rank_count = run_dir, rank_count
+        self._cause: Cause | None = None
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        if self._socket.connect_ex("\0" + address):
+            self._record_alone(Cause("failed", "a node's watchdog process did not start"))
+        elif rank is not None:
+            letters.send(self._socket, "here", str(rank))
+
+    def cause(self, wait: float = 0.0) -> Cause | None:
+        """The first cause, if the run has failed, or does within `wait` seconds."""
+        if self._cause is None and self._socket.fileno() >= 0:
+            news = select.poll()
+            news.register(self._socket, select.POLLIN)
+            if news.poll(wait * 1000):
+                # Left in the socket, for other threads that are waiting too.
+                verb, text = letters.receive(self._socket, socket.MSG_PEEK)
+                if verb:
+                    self._cause = Cause(verb, text)
+                else:
+                    self._record_alone(Cause("failed", "a node's watchdog process was killed"))
+        return self._cause
+
+    def fail(self, cause: Cause) -> Cause:
+        """Ends the run. Returns the first cause, which may be an earlier one."""
+        letters.send(self._socket, *cause)
+        return self.cause(_ANSWER_SECONDS) or self._record_alone(cause)
+
+    def pass_on(self, cause: Cause) -> None:
+        """Ends the run on this node, for a cause that another node has recorded."""
+        letters.send(self._socket, "heard", " ".join(cause))
+
+    def leave(self) -> None:
+        letters.send(self._socket, "left")
+        self._socket.close()
+
+    def _record_alone(self, cause: Cause) -> Cause:
+        if claim_first_cause(self._run_dir, cause, self._rank_count):
+            announce(cause.text)
+        self._cause = claimed_cause(self._run_dir) or cause
+        return self._cause

@@ -1,0 +1,71 @@
+"""Loading MPI, and waiting on it without spinning."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from longship.errors import PlanError
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm, Request
+
+
+def load_mpi() -> Any:
+    """The module mpi4py.MPI. The first call starts MPI."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise PlanError(
+            f"no MPI library could be loaded ({str(error).splitlines()[0]}). On a cluster, load "
+            "its MPI module. On a workstation, run: pip install mpich"
+        ) from None
+    if MPI.Is_finalized():
+        raise PlanError("MPI has been finalised. Launch before MPI.Finalize().")
+    if not MPI.Is_initialized():
+        MPI.Init_thread()
+    return MPI
+
+
+def pauses(longest: float = 0.004) -> Iterator[float]:
+    """For a polling loop. A rank that blocks in MPI takes a whole core from those still at work."""
+    pause = 0.00005
+    while True:
+        yield pause
+        pause = min(2 * pause, longest)
+
+
+def wait_for(request: "Request", seconds: float, give_up: Callable[[], object] = bool) -> bool:
+    """Whether the request completed, before the time ran out or `give_up()` became true."""
+    deadline = time.monotonic() + seconds
+    for pause in pauses():
+        if request.Test():
+            break
+        if give_up() or time.monotonic() > deadline:
+            return False
+        time.sleep(pause)
+    return True
+
+
+@dataclass(frozen=True)
+class Crew:
+    """The ranks of a run, on communicators that the solver never sees."""
+
+    everyone: "Intracomm"
+    node: "Intracomm"
+    agents: "Intracomm | None"  # the first rank of each node; None on the others
+    node_name: str
+
+    @staticmethod
+    def muster(everyone: "Intracomm") -> "Crew":
+        mpi = load_mpi()
+        node: Any = everyone.Split_type(mpi.COMM_TYPE_SHARED, key=everyone.rank)
+        agents: Any = everyone.Split(mpi.UNDEFINED if node.rank else 0, key=everyone.rank)
+        name = os.environ.get("SLURMD_NODENAME") or mpi.Get_processor_name()
+        return Crew(everyone, node, agents or None, name)
+
+    def disband(self) -> None:
+        for comm in self.agents, self.node, self.everyone:
+            if comm is not None:
+                comm.Free()

@@ -1,0 +1,194 @@
+"""The collective start of a run. Rank 0 checks the plan, and orders one ModelHost a node."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+from longship.cluster.agent import Agent
+from longship.cluster.last_words import on_escape
+from longship.cluster.lifeline import Lifeline
+from longship.cluster.mpi import Crew, wait_for
+from longship.cluster.voyage import Voyage
+from longship.errors import PeerFailure, PlanError
+from longship.plan.contract import fingerprint
+from longship.plan.options import Options
+from longship.plan.orders import Endpoint, HostOrder, HostReady
+from longship.plan.programme import Programme
+from longship.plan.resources import plan_node
+from longship.records.report import UNFINISHED, Cause, write_report
+from longship.records.run_folder import open_run_folder
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+
+@dataclass(frozen=True)
+class Plan:
+    programmes: Sequence[Programme]
+    options: Options
+    run_dir: str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Host:
+    """One ModelHost. `backends` says, for each programme, how it runs and why."""
+
+    node: str
+    pid: int
+    backends: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Underway:
+    voyage: Voyage
+    hosts: tuple[Host, ...]
+    endpoints: dict[str, Endpoint]  # of this node's host
+
+
+def report(run_dir: Path, ranks: int, hosts: Sequence[Host], cause: str | None) -> None:
+    listed = [{"node": host.node, "pid": host.pid, "backends": host.backends} for host in hosts]
+    status = "ok" if cause is None else "failed"
+    write_report(run_dir, {"status": status, "cause": cause, "ranks": ranks, "hosts": listed})
+
+
+def set_out(comm: "Intracomm", plan: Plan | PlanError, patience: float) -> Underway:
+    """Collective. `plan` is this rank's, or why it was refused here."""
+    everyone, duplicated = comm.Idup()
+    if not wait_for(duplicated, patience):
+        late = PeerFailure(
+            f"not every rank called Longship.launch within {patience:g} s of rank {comm.rank}. "
+            "It is collective. If some ranks are only slow, raise startup_timeout."
+        )
+        raise on_escape(late, silent=False, die_after=0.5)
+    crew = Crew.muster(everyone)
+    try:
+        run_dir, options, pickled = _agree(crew, plan)
+        voyage = _start_processes(crew, run_dir, options)
+    except PlanError as refusal:
+        crew.disband()
+        raise on_escape(refusal, silent=comm.rank != 0, die_after=None) from None
+    try:
+        answer = _order_hosts(voyage, pickled)
+    except BaseException as error:
+        voyage.blame(error)
+        voyage.abandon()
+        raise
+    if isinstance(answer, PlanError):
+        voyage.end()
+        raise on_escape(answer, silent=comm.rank != 0, die_after=None)
+    return answer
+
+
+def _agree(crew: Crew, plan: Plan | PlanError) -> tuple[Path, Options, dict[str, bytes]]:
+    """Every rank runs with rank 0's options. Only rank 0 gets the pickled programmes."""
+    summary = plan if isinstance(plan, PlanError) else list(map(fingerprint, plan.programmes))
+    summaries = crew.everyone.gather(summary)
+    verdict: Any = None
+    pickled = {}
+    if summaries is not None:
+        try:
+            _compare(summaries)
+            assert isinstance(plan, Plan)
+            pickled = {programme.name: _pickle(programme) for programme in plan.programmes}
+            verdict = open_run_folder(plan.run_dir, len(summaries)), plan.options
+        except PlanError as refusal:
+            verdict = refusal
+    verdict = crew.everyone.bcast(verdict)
+    if isinstance(verdict, PlanError):
+        raise verdict
+    return verdict[0], verdict[1], pickled
+
+
+def _compare(summaries: list[Any]) -> None:
+    for rank, summary in enumerate(summaries):
+        if isinstance(summary, PlanError):
+            raise PlanError(f"on rank {rank}: {summary}") if rank else summary
+        if summary != summaries[0]:
+            raise PlanError(
+                f"rank {rank} declares other programmes than rank 0. Names, fields, widths, "
+                "scales and bounds must be the same on every rank, and in the same order."
+            )
+
+
+def _pickle(programme: Programme) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(programme))
+    except Exception as error:
+        raise PlanError(
+            f"{programme.name}: the model cannot be sent to its own process ({error}). It must "
+            "not refer to open files, locks or communicators: create those inside it."
+        ) from None
+
+
+def _start_processes(crew: Crew, run_dir: Path, options: Options) -> Voyage:
+    pids = crew.node.gather((crew.everyone.rank, os.getpid()))
+    agent, address, trouble = None, None, ""
+    if pids is not None:
+        try:
+            agent = Agent(crew, pids, run_dir, options)
+            address = agent.address
+        except PlanError as refusal:
+            trouble = str(refusal)
+    address = crew.node.bcast(address)
+    if trouble := crew.everyone.allreduce(trouble, max):
+        if address:
+            Lifeline(address, crew.everyone.rank, run_dir, crew.everyone.size).leave()
+        if agent:
+            agent.finish()
+        raise PlanError(trouble)
+    return Voyage(crew, agent, address, run_dir, options)
+
+
+def _order_hosts(voyage: Voyage, pickled: dict[str, bytes]) -> Underway | PlanError:
+    crew, options = voyage.crew, voyage.options
+    cpus = crew.node.gather(sorted(os.sched_getaffinity(0)))
+    answer = None
+    if voyage.agent and crew.agents is not None and cpus is not None:
+        order = HostOrder(
+            crew.agents.bcast(pickled), plan_node(cpus, options), options.profile_every > 0
+        )
+        late = (
+            f"was not ready within {options.startup_timeout:g} s. "
+            "If its models need longer to load, raise startup_timeout."
+        )
+        answer = voyage.agent.ask_host(order, voyage.lifeline, options.startup_timeout, late)
+        if isinstance(answer, Cause):
+            raise voyage.failure(answer)
+    voyage.meet()
+
+    verdict: Any = None
+    if crew.agents is not None and (answers := crew.agents.gather((crew.node_name, answer))):
+        verdict = _judge_hosts(answers)
+        refused = isinstance(verdict, PlanError)
+        report(
+            voyage.run_dir,
+            voyage.size,
+            () if refused else verdict,
+            str(verdict) if refused else UNFINISHED,
+        )
+    verdict = crew.everyone.bcast(verdict)
+    if isinstance(verdict, PlanError):
+        return verdict
+    ready: HostReady = crew.node.bcast(answer)
+    return Underway(voyage, verdict, ready.endpoints)
+
+
+def _judge_hosts(answers: list[tuple[str, Any]]) -> tuple[Host, ...] | PlanError:
+    first_node, first = answers[0]
+    hosts: list[Host] = []
+    for node, answer in answers:
+        if isinstance(answer, PlanError):
+            return PlanError(f"on {node}: {answer}") if hosts else answer
+        for name, endpoint in answer.endpoints.items():
+            if endpoint.contract != first.endpoints[name].contract:
+                return PlanError(
+                    f"{name}: {node} loaded another model than {first_node}. "
+                    "Put the same file on every node."
+                )
+        backends = {name: endpoint.backend for name, endpoint in answer.endpoints.items()}
+        hosts.append(Host(node, answer.pid, backends))
+    return tuple(hosts)

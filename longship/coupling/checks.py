@@ -1,0 +1,47 @@
+"""The arguments of a launch, checked on one rank."""
+
+import os
+from collections import Counter
+from typing import Any
+
+from longship.cluster.children import IN_HOST
+from longship.cluster.mpi import load_mpi
+from longship.errors import PlanError
+from longship.plan.programme import Programme
+
+MAX_PROGRAMMES = 256
+
+
+def checked_comm(comm: Any) -> Any:
+    if IN_HOST in os.environ:
+        raise PlanError(
+            "Longship.launch was called inside a ModelHost, which imports the model's module. "
+            'Put that module\'s launch under `if __name__ == "__main__":`.'
+        )
+    mpi = load_mpi()
+    if comm is None:
+        return mpi.COMM_WORLD
+    if not isinstance(comm, mpi.Intracomm) or not comm:
+        raise PlanError(f"comm must be an mpi4py intracommunicator with this rank, not {comm!r}")
+    return comm
+
+
+def checked_programmes(given: Any) -> list[Programme]:
+    programmes = list(given) if isinstance(given, list | tuple) else [given]
+    if not programmes or not all(isinstance(item, Programme) for item in programmes):
+        raise PlanError(f"launch takes a Programme or a list of them, not {given!r}")
+    if len(programmes) > MAX_PROGRAMMES:
+        raise PlanError(f"a launch may have at most {MAX_PROGRAMMES} programmes")
+    name, uses = Counter(programme.name for programme in programmes).most_common(1)[0]
+    if uses > 1:
+        raise PlanError(f"{uses} programmes are named {name!r}. Give each its own name.")
+    return programmes
+
+
+def check_threads() -> None:
+    mpi = load_mpi()
+    if mpi.Query_thread() < mpi.THREAD_MULTIPLE:
+        raise PlanError(
+            "an agent on a solving rank is a thread, and MPI was started without THREAD_MULTIPLE. "
+            "Start MPI with that level, or pass dedicated=True."
+        )

@@ -1,0 +1,1 @@
+"""The ModelHost process."""

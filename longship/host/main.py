@@ -1,0 +1,91 @@
+"""The ModelHost: loads what its agent orders, starts the C threads, and waits to be dismissed."""
+
+import faulthandler
+import os
+import pickle
+import resource
+import secrets
+import socket
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from longship._native.host import NativeHost, Service
+from longship._native.signature import Signature
+from longship.cluster import letters
+from longship.errors import PlanError, describe
+from longship.models.load import load_model
+from longship.models.loaded import LoadedModel
+from longship.plan.contract import Contract, contract_hash
+from longship.plan.orders import Endpoint, HostOrder, HostReady
+
+
+def main(control_descriptor: str, alarm_descriptor: str) -> None:
+    faulthandler.enable(all_threads=False)
+    # Two descriptors for each rank and programme can pass the usual soft limit.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    control = Connection(int(control_descriptor))
+    alarm = socket.socket(fileno=int(alarm_descriptor))
+    for descriptor in control.fileno(), alarm.fileno():
+        os.set_inheritable(descriptor, False)
+    with suppress(EOFError, ConnectionError):  # the agent has gone, and the watchdog says why
+        try:
+            _serve(control.recv(), control, alarm.fileno())
+        except PlanError as refusal:
+            control.send(refusal)
+            control.recv()
+    letters.send(alarm, "dismissed")
+
+
+def _load(name: str, pickled: bytes) -> tuple[LoadedModel, Contract]:
+    try:
+        programme = pickle.loads(pickled)
+    except Exception as error:
+        raise PlanError(
+            f"{name}: the ModelHost cannot rebuild the model. What it imports must be importable "
+            f"on every node.\n{describe(error)}"
+        ) from None
+    model = load_model(programme)
+    signature = Signature(
+        contract_hash(programme, model.digest), model.backend.inputs, model.backend.outputs
+    )
+    return model, Contract(signature, model.input_fields, model.output_fields)
+
+
+def _listen() -> tuple[str, int]:
+    """In the abstract namespace, so that no file can be left behind."""
+    address = f"longship-{secrets.token_hex(12)}"
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    listener.bind("\0" + address)
+    listener.listen(socket.SOMAXCONN)
+    return address, listener.detach()
+
+
+def _serve(order: HostOrder, control: Connection, alarm: int) -> None:
+    services, endpoints, weights = [], {}, {}
+    for name, pickled in order.programmes.items():
+        model, contract = _load(name, pickled)
+        address, listener = _listen()
+        services.append(Service(name, contract.signature, model.backend, listener))
+        endpoints[name] = Endpoint(address, contract, f"{model.kind}: {model.reason}")
+        weights[name] = model.weight_bytes
+    host = NativeHost(
+        services,
+        order.resources.seats,
+        receive_budget=order.resources.receive_budget,
+        context_budget=order.resources.context_budget,
+        spin=order.resources.spin,
+        profiling=order.profiling,
+        alarm=alarm,
+    )
+    try:
+        control.send(HostReady(os.getpid(), endpoints))
+        control.recv()
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        control.send(
+            {
+                name: {**host.telemetry(i), "weight_bytes": weight, "peak_resident_bytes": resident}
+                for i, (name, weight) in enumerate(weights.items())
+            }
+        )
+    finally:
+        host.stop()

@@ -1,0 +1,48 @@
+"""What a rank and its host agree on for one programme."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from longship._native.client import FieldSpec
+from longship._native.signature import Signature
+from longship.plan.field import Field
+from longship.plan.programme import Programme
+
+Joined = tuple[tuple[str, ...], ...]  # for each tensor, the fields in it
+
+
+def fingerprint(programme: Programme) -> str:
+    """Of everything but the model, which only rank 0's copy supplies."""
+    declared = (programme.name, list(programme.inputs.items()), list(programme.outputs.items()))
+    return hashlib.sha256(repr(declared).encode()).hexdigest()
+
+
+def contract_hash(programme: Programme, model_digest: str) -> int:
+    digest = hashlib.sha256(f"{fingerprint(programme)} {model_digest}".encode()).digest()
+    return int.from_bytes(digest[:8], "little")
+
+
+@dataclass(frozen=True)
+class Contract:
+    signature: Signature
+    input_fields: Joined
+    output_fields: Joined
+
+    def place(self, programme: Programme) -> tuple[list[FieldSpec], list[FieldSpec]]:
+        """Where each input and each output lies in the payload."""
+        return (
+            _place(programme.inputs, self.input_fields, 0),
+            _place(programme.outputs, self.output_fields, len(self.input_fields)),
+        )
+
+
+def _place(fields: Mapping[str, Field], joined: Joined, first_tensor: int) -> list[FieldSpec]:
+    placed = {}
+    for tensor, names in enumerate(joined, first_tensor):
+        column = 0
+        for name in names:
+            field = fields[name]
+            placed[name] = FieldSpec(name, field.width, tensor, column, field.columns())
+            column += field.width
+    return [placed[name] for name in fields]

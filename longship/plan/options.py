@@ -1,0 +1,53 @@
+"""The options of a launch, checked."""
+
+import re
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from longship.errors import PlanError
+
+_LONGEST = 1e8  # seconds: three years, and within every timer's range
+_SIZE = re.compile(r"(\d+\.?\d*(?:e\+?\d{1,2})?|\.\d+)\s*(?:([kmgt])(i?)(b?)|b|bytes?)?")
+
+
+@dataclass(frozen=True)
+class Options:
+    timeout: float
+    grace: float
+    startup_timeout: float
+    receive_budget: int | None  # None: a share of each node's memory
+    context_budget: int | None
+    profile_every: int
+
+
+def seconds(name: str, value: object, *, zero: bool = False) -> float:
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        if 0 < number <= _LONGEST or (zero and number == 0):
+            return number
+    raise PlanError(
+        f"{name} must be a number of seconds, {'from' if zero else 'above'} 0 and at most "
+        f"{_LONGEST:g}, not {value!r}"
+    )
+
+
+def size(name: str, value: object) -> int | None:
+    """Bytes. GiB and a bare G, as Slurm writes it, count in 1024s; GB counts in 1000s."""
+    if value is None:
+        return None
+    number = 0.0
+    if isinstance(value, str) and (match := _SIZE.fullmatch(value.strip().lower())):
+        digits, prefix, binary, byte = match.groups()
+        base = 1000 if byte and not binary else 1024
+        number = float(digits) * base ** ("kmgt".index(prefix) + 1 if prefix else 0)
+    elif isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+    if not 1 <= number <= 2**62:
+        raise PlanError(f'{name} must be a number of bytes or a size like "2 GiB", not {value!r}')
+    return int(number)
+
+
+def count(name: str, value: object) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < 2**63:
+        return int(value)
+    raise PlanError(f"{name} must be a whole number, 0 or more, not {value!r}")

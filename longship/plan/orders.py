@@ -1,0 +1,26 @@
+"""What an agent and its ModelHost say to each other."""
+
+from dataclasses import dataclass
+
+from longship.plan.contract import Contract
+from longship.plan.resources import NodeResources
+
+
+@dataclass(frozen=True)
+class HostOrder:
+    programmes: dict[str, bytes]  # pickled, by name
+    resources: NodeResources
+    profiling: bool
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    address: str
+    contract: Contract
+    backend: str  # which, and why
+
+
+@dataclass(frozen=True)
+class HostReady:
+    pid: int
+    endpoints: dict[str, Endpoint]

@@ -1,0 +1,74 @@
+"""report.json, and the first cause that goes into it."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from longship.errors import LongshipError
+from longship.records.files import replacing
+
+FORMAT = 1
+REPORT = "report.json"
+FIRST_CAUSE = ".first-cause"
+UNFINISHED = "the run has not finished: it is still going, or it was killed outright"
+
+
+class Cause(NamedTuple):
+    status: str  # "failed" or "cancelled"
+    text: str
+
+
+def write_report(run_dir: Path, report: dict[str, Any]) -> None:
+    """A first cause that any node has claimed, even during this call, overrides the outcome."""
+    applied = None
+    while True:
+        with replacing(run_dir / REPORT) as draft:
+            draft.write_text(json.dumps({"format": FORMAT, **report}, indent=2) + "\n")
+        cause = claimed_cause(run_dir)
+        if cause in (applied, None) or cause == (report["status"], report["cause"]):
+            return
+        applied = cause
+        report = {**report, "status": cause.status, "cause": cause.text}
+
+
+def read_report(run_dir: Path) -> dict[str, Any]:
+    path = run_dir / REPORT
+    try:
+        report = json.loads(path.read_bytes())
+        version = report["format"]
+        if version == FORMAT and {"status", "cause", "ranks", "hosts"} <= set(report):
+            return dict(report)
+    except OSError as error:
+        raise LongshipError(
+            f"cannot read {path}: {error.strerror}. Give a run's folder, such as runs/0001."
+        ) from None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        version = None
+    if isinstance(version, int) and version > FORMAT:
+        raise LongshipError(f"{path} has format {version}. Upgrade Longship to read it.")
+    raise LongshipError(f"{path} is damaged, or is not Longship's. Copy it from the run again.")
+
+
+def claimed_cause(run_dir: Path) -> Cause | None:
+    try:
+        return Cause(*json.loads((run_dir / FIRST_CAUSE).read_bytes()))
+    except (OSError, ValueError):  # none yet, or its writer has not finished
+        return None
+
+
+def claim_first_cause(run_dir: Path, cause: Cause, ranks: int) -> bool:
+    """Whether this is the job's first cause. The file system decides, so no rank need be alive."""
+    try:
+        run_dir.mkdir(parents=True, exist_ok=True)  # it may be local to rank 0's node
+        with (run_dir / FIRST_CAUSE).open("x") as claim:
+            json.dump(cause, claim)
+        try:
+            report = read_report(run_dir)
+        except LongshipError:
+            report = {"ranks": ranks, "hosts": []}
+        write_report(run_dir, {**report, "status": cause.status, "cause": cause.text})
+    except FileExistsError:
+        return False
+    except OSError:  # a full disk must not silence the cause, nor stop the teardown
+        pass
+    return True

@@ -1,0 +1,42 @@
+"""The folder that holds one run's records."""
+
+import os
+from pathlib import Path
+
+from longship.errors import PlanError
+from longship.records.report import FIRST_CAUSE, UNFINISHED, write_report
+
+TELEMETRY = "telemetry.h5"
+
+
+def open_run_folder(given: str | os.PathLike[str] | None, ranks: int) -> Path:
+    """Makes it, by default as the next of runs/0001, ..., with a report that says failed."""
+    try:
+        if given is None:
+            run_dir = _next_numbered(Path("runs").absolute())
+        else:
+            run_dir = Path(given).expanduser().absolute()
+            run_dir.mkdir(parents=True, exist_ok=True)
+        for stale in FIRST_CAUSE, TELEMETRY:
+            (run_dir / stale).unlink(missing_ok=True)
+        write_report(
+            run_dir, {"status": "failed", "cause": UNFINISHED, "ranks": ranks, "hosts": []}
+        )
+    except (OSError, TypeError, ValueError) as error:
+        raise PlanError(
+            f"the run folder {given or 'runs'} cannot be written: {error}. "
+            "Pass a run_dir that you may write to."
+        ) from None
+    return run_dir
+
+
+def _next_numbered(parent: Path) -> Path:
+    parent.mkdir(exist_ok=True)
+    number = max((int(name) for name in os.listdir(parent) if name.isdecimal()), default=0)
+    while True:
+        number += 1
+        try:
+            (run_dir := parent / f"{number:04d}").mkdir()
+            return run_dir
+        except FileExistsError:  # another job started here at the same moment
+            continue

@@ -1,0 +1,111 @@
+"""Telemetry, and its HDF5 file: one table a kind, one dataset a column."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from longship.errors import LongshipError
+from longship.records.files import replacing
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class SolverTelemetry:
+    """One rank and programme. Floats are means over the samples: NaN if there were none."""
+
+    programme: str
+    rank: int
+    exchanges: int
+    samples: int
+    rows: float
+    admission_seconds: float
+    publication_seconds: float
+    response_wait_seconds: float
+    round_trip_seconds: float
+    commit_seconds: float
+
+
+@dataclass(frozen=True)
+class ModelTelemetry:
+    """One host and programme. Floats are means over the samples: NaN if there were none."""
+
+    programme: str
+    host: int
+    node: str
+    backend: str
+    samples: int
+    rows: float
+    input_bytes: float
+    output_bytes: float
+    tiles: float
+    shared_tiles: float
+    admission_seconds: float
+    queue_seconds: float
+    evaluation_seconds: float
+    compute_seconds: float
+    hold_seconds: float
+    weight_bytes: int
+    peak_receive_bytes: int
+    peak_context_bytes: int
+    peak_resident_bytes: int
+
+
+@dataclass(frozen=True)
+class Telemetry:
+    profile_every: int
+    model: tuple[ModelTelemetry, ...]
+    solver: tuple[SolverTelemetry, ...]
+
+
+Row = TypeVar("Row", SolverTelemetry, ModelTelemetry)
+
+
+def from_sums(kind: type[Row], sums: Mapping[str, Any]) -> Row:
+    """`sums` are as the C core counts them: totals, with times in nanoseconds."""
+    values = {}
+    for column in fields(kind):
+        value = sums[column.name.removesuffix("_seconds")]
+        if column.type is float:
+            unit = 1e-9 if column.name.endswith("_seconds") else 1
+            value = value * unit / sums["samples"] if sums["samples"] else math.nan
+        values[column.name] = value
+    return kind(**values)
+
+
+def write_telemetry(path: Path, telemetry: Telemetry) -> None:
+    import h5py  # slow to import, and only one rank needs it
+
+    with replacing(path) as draft, h5py.File(draft, "w", locking=False) as file:
+        file.attrs.update(format=FORMAT, profile_every=telemetry.profile_every)
+        for table, rows in ("model", telemetry.model), ("solver", telemetry.solver):
+            for column in fields(rows[0]):
+                file[f"{table}/{column.name}"] = [getattr(row, column.name) for row in rows]
+
+
+def read_telemetry(path: Path) -> Telemetry:
+    import h5py
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            if (version := file.attrs["format"]) > FORMAT:
+                raise LongshipError(f"{path} has format {version}. Upgrade Longship to read it.")
+            return Telemetry(
+                int(file.attrs["profile_every"]),
+                _read_table(ModelTelemetry, file["model"]),
+                _read_table(SolverTelemetry, file["solver"]),
+            )
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise LongshipError(
+            f"{path} is damaged, or is not Longship's ({error}). Copy it from the run again."
+        ) from None
+
+
+def _read_table(kind: type[Row], group: Any) -> tuple[Row, ...]:
+    columns = [
+        (group[column.name].asstr() if column.type is str else group[column.name])[:].tolist()
+        for column in fields(kind)
+    ]
+    return tuple(kind(*row) for row in zip(*columns, strict=True))

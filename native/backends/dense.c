@@ -1,105 +1,100 @@
 #include "backends/dense.h"
 
 #include <errno.h>
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "kernels/network.h"
+
 typedef struct {
-    ls_dtype dtype;
-    size_t count, widest;
-    ls_layer layers[];
-} network;
+    const char *name;
+    int (*runs_here)(void);
+    const ls_kernel *float32, *float64;
+    double nanoseconds_per_instruction; /* one vector multiply-add, on a typical core */
+} build;
 
-static double element(const void *array, ls_dtype dtype, size_t index) {
-    return dtype == LS_FLOAT32 ? ((const float *)array)[index] : ((const double *)array)[index];
+#ifdef __x86_64__
+/* These also ask whether the operating system saves the registers. */
+static int has_avx2(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
-static double activate(const ls_layer *layer, double x) {
-    switch (layer->activation) {
-    case LS_ACTIVATION_RELU:
-        return x < 0 ? 0 : x;
-    case LS_ACTIVATION_LEAKY_RELU:
-        return x < 0 ? layer->alpha * x : x;
-    case LS_ACTIVATION_TANH:
-        return tanh(x);
-    case LS_ACTIVATION_SIGMOID:
-        return 1 / (1 + exp(-x));
-    case LS_ACTIVATION_GELU:
-        return x / 2 * erfc(-x * M_SQRT1_2);
-    case LS_ACTIVATION_GELU_TANH:
-        return x / (1 + exp(-sqrt(8 / M_PI) * (x + 0.044715 * x * x * x)));
-    case LS_ACTIVATION_SILU:
-        return x / (1 + exp(-x));
-    case LS_ACTIVATION_ELU:
-        return x < 0 ? layer->alpha * expm1(x) : x;
-    case LS_ACTIVATION_SOFTPLUS:
-        return fmax(x, 0) + log1p(exp(-fabs(x)));
-    default:
-        return x;
-    }
+static int has_avx512(void) {
+    return __builtin_cpu_supports("avx512f");
+}
+#endif
+
+static int always(void) {
+    return 1;
 }
 
-static ls_verdict evaluate(void *model, const ls_batch *batch) {
-    const network *net = model;
-    size_t inputs = net->layers[0].inputs, outputs = net->layers[net->count - 1].outputs;
-    double *from = batch->workspace, *to = from + net->widest;
-    for (size_t row = 0; row < batch->rows; row++) {
-        for (size_t i = 0; i < inputs; i++)
-            from[i] = element(batch->inputs[0], net->dtype, row * inputs + i);
-        for (const ls_layer *layer = net->layers; layer < net->layers + net->count; layer++) {
-            for (size_t j = 0; j < layer->outputs; j++) {
-                double sum = element(layer->bias, net->dtype, j);
-                if (layer->elementwise)
-                    sum += from[j] * element(layer->weights, net->dtype, j);
-                else
-                    for (size_t i = 0; i < layer->inputs; i++)
-                        sum +=
-                            from[i] * element(layer->weights, net->dtype, i * layer->outputs + j);
-                to[j] = activate(layer, sum);
-            }
-            memcpy(from, to, layer->outputs * sizeof *to);
-        }
-        for (size_t j = 0; j < outputs; j++)
-            if (net->dtype == LS_FLOAT32)
-                ((float *)batch->outputs[0])[row * outputs + j] = (float)from[j];
-            else
-                ((double *)batch->outputs[0])[row * outputs + j] = from[j];
-    }
-    return LS_EVALUATED;
-}
+static const build BUILDS[] = {
+#ifdef __x86_64__
+    {"avx512", has_avx512, &ls_avx512_float32, &ls_avx512_float64, 0.25},
+    {"avx2", has_avx2, &ls_avx2_float32, &ls_avx2_float64, 0.18},
+#endif
+    {"portable", always, &ls_portable_float32, &ls_portable_float64, 0.2},
+};
 
-static size_t weight_count(const ls_layer *layer) {
-    return (size_t)(layer->elementwise ? 1 : layer->inputs) * layer->outputs;
+/* Costs for each value, in float32 multiply-adds. Polynomials are longer in float64. */
+static const double ACTIVATION_COST[] = {
+    [LS_ACTIVATION_NONE] = 0,       [LS_ACTIVATION_RELU] = 1,     [LS_ACTIVATION_LEAKY_RELU] = 2,
+    [LS_ACTIVATION_TANH] = 14,      [LS_ACTIVATION_SIGMOID] = 16, [LS_ACTIVATION_GELU] = 30,
+    [LS_ACTIVATION_GELU_TANH] = 36, [LS_ACTIVATION_SILU] = 18,    [LS_ACTIVATION_ELU] = 16,
+    [LS_ACTIVATION_SOFTPLUS] = 24};
+enum { STORE_COST = 2, TRANSPOSE_COST = 6, TILE_NANOSECONDS = 50000 };
+
+static const build *runnable_build(size_t index) {
+    for (size_t i = 0; i < sizeof BUILDS / sizeof *BUILDS; i++)
+        if (BUILDS[i].runs_here() && index-- == 0) return &BUILDS[i];
+    return NULL;
 }
 
 const char *ls_dense_kernel_name(size_t index) {
-    return index == 0 ? "portable" : NULL;
+    const build *found = runnable_build(index);
+    return found ? found->name : NULL;
+}
+
+static double multiply_adds_per_row(const ls_layer *layers, size_t count, ls_dtype dtype) {
+    double total = TRANSPOSE_COST * ((double)layers[0].inputs + layers[count - 1].outputs);
+    for (const ls_layer *layer = layers; layer < layers + count; layer++) {
+        double activation = ACTIVATION_COST[layer->activation] * (dtype == LS_FLOAT64 ? 1.5 : 1);
+        total +=
+            layer->outputs * ((layer->elementwise ? 1 : layer->inputs) + activation + STORE_COST);
+    }
+    return total;
+}
+
+static ls_verdict evaluate(void *model, const ls_batch *batch) {
+    const ls_network *network = model;
+    network->kernel->run(network, batch->rows, batch->inputs[0], batch->outputs[0],
+                         batch->workspace);
+    return LS_EVALUATED;
+}
+
+static void destroy(void *model) {
+    ls_network_destroy(model);
 }
 
 int ls_dense_create(ls_backend *backend, const ls_layer *layers, size_t count, ls_dtype dtype,
                     const char *kernel_name) {
-    if (strcmp(kernel_name, "portable") != 0) return ENOTSUP;
-    size_t values = 0;
-    for (size_t i = 0; i < count; i++) values += weight_count(&layers[i]) + layers[i].outputs;
-    network *net = malloc(sizeof *net + count * sizeof *layers + values * dtype);
-    if (!net) return ENOMEM;
-    *net = (network){dtype, count, layers[0].inputs};
-    char *next = (char *)(net->layers + count);
-    for (size_t i = 0; i < count; i++) {
-        net->layers[i] = layers[i];
-        net->layers[i].weights = next;
-        next = mempcpy(next, layers[i].weights, weight_count(&layers[i]) * dtype);
-        net->layers[i].bias = next;
-        next = mempcpy(next, layers[i].bias, layers[i].outputs * dtype);
-        if (layers[i].outputs > net->widest) net->widest = layers[i].outputs;
-    }
-    *backend = (ls_backend){.model = net,
+    const build *chosen;
+    for (size_t i = 0; (chosen = runnable_build(i)); i++)
+        if (strcmp(chosen->name, kernel_name) == 0) break;
+    if (!chosen) return ENOTSUP;
+
+    const ls_kernel *kernel = dtype == LS_FLOAT32 ? chosen->float32 : chosen->float64;
+    ls_network *network = ls_network_create(kernel, layers, count);
+    if (!network) return ENOMEM;
+
+    double nanoseconds_per_row = multiply_adds_per_row(layers, count, dtype) *
+                                 chosen->nanoseconds_per_instruction / kernel->lanes;
+    uint64_t blocks = TILE_NANOSECONDS / (nanoseconds_per_row * network->block_rows) + 0.5;
+    *backend = (ls_backend){.model = network,
                             .evaluate = evaluate,
-                            .destroy = free,
-                            .tile_rows = 256,
-                            .workspace_bytes = 2 * net->widest * sizeof(double),
-                            .nanoseconds_per_row = (double)values,
+                            .destroy = destroy,
+                            .tile_rows = (blocks ? blocks : 1) * network->block_rows,
+                            .workspace_bytes = network->workspace_bytes,
+                            .nanoseconds_per_row = nanoseconds_per_row,
                             .concurrent = 1};
     return 0;
 }

@@ -1,0 +1,122 @@
+/* Part of the kernel template: activations. docs/kernels.md states their error bounds.
+ *
+ * All pass a NaN on. None takes the exponential of a positive number, so none overflows. */
+#ifndef LS_ACTIVATIONS_H
+#define LS_ACTIVATIONS_H
+
+#include "kernels/elementary.h"
+
+/* Where the negative tails have underflowed. Clamping there avoids infinity times zero. */
+enum { GELU_LIMIT = 40, SILU_LIMIT = 800 };
+
+INLINE vector relu(vector x) {
+    return at_least(x, splat(0));
+}
+
+INLINE vector leaky_relu(vector x, vector alpha) {
+    return if_negative(x, alpha * x, x);
+}
+
+INLINE void decay_of_magnitude(const bundle x, bundle result) {
+    bundle a;
+    EACH(i, BUNDLE) a[i] = magnitude(x[i]);
+    decay(a, NULL, result);
+}
+
+/* sigmoid(z), from anything with the sign of z, and e = exp(-|z|). */
+INLINE vector logistic(vector sign, vector e) {
+    return if_negative(sign, e, splat(1)) / (1 + e);
+}
+
+INLINE void apply_sigmoid(bundle x) {
+    bundle e;
+    decay_of_magnitude(x, e);
+    EACH(i, BUNDLE) x[i] = logistic(x[i], e[i]);
+}
+
+INLINE void apply_silu(bundle x) {
+    bundle e;
+    decay_of_magnitude(x, e);
+    EACH(i, BUNDLE) x[i] = at_least(x[i], splat(-SILU_LIMIT)) * logistic(x[i], e[i]);
+}
+
+INLINE void apply_gelu(bundle x) {
+    bundle a;
+    EACH(i, BUNDLE) a[i] = at_most(magnitude(x[i]), splat(GELU_LIMIT));
+    weighted_normal_tail(a);
+    EACH(i, BUNDLE) x[i] = relu(x[i]) - a[i];
+}
+
+/* x * sigmoid(z) with z = x * (linear + cubic * x^2), which is carried at twice the precision. */
+INLINE void apply_gelu_tanh(bundle x) {
+    const vector linear = splat(1.5957691216057308); /* sqrt(8 / pi) */
+    const vector cubic = splat(0.07135481627260025); /* 0.044715 times that */
+    const vector linear_error = splat(BY_TYPE(-4.534068e-08f, -9.96930880911092e-17));
+    const vector cubic_error = splat(BY_TYPE(2.3988325e-09f, -6.175149918155315e-19));
+    bundle z, z_error, e;
+    EACH(i, BUNDLE) {
+        vector a = at_most(magnitude(x[i]), splat(GELU_LIMIT));
+        vector square = a * a, term = cubic * square, factor = linear + term;
+        vector error = multiply_add(cubic_error, square, linear_error);
+        error = multiply_add(cubic, product_error(a, a), error);
+        error += product_error(cubic, square) + sum_error(linear, term);
+        z[i] = a * factor;
+        z_error[i] = multiply_add(a, error, product_error(a, factor));
+    }
+    decay(z, z_error, e);
+    EACH(i, BUNDLE) x[i] = at_least(x[i], splat(-GELU_LIMIT)) * logistic(x[i], e[i]);
+}
+
+INLINE void apply_elu(bundle x, vector alpha) {
+    bundle a, scale, excess;
+    EACH(i, BUNDLE) a[i] = magnitude(x[i]);
+    split_decay(a, NULL, scale, excess);
+    EACH(i, BUNDLE)
+    x[i] = if_negative(x[i], alpha * multiply_add(scale[i], excess[i], scale[i] - 1), x[i]);
+}
+
+INLINE void apply_softplus(bundle x) {
+    bundle e;
+    decay_of_magnitude(x, e);
+    log_one_plus(e);
+    EACH(i, BUNDLE) x[i] = relu(x[i]) + e[i];
+}
+
+/* `call` transforms the bundle x. A short last bundle is filled up with its own last vector. */
+#define FOR_BUNDLES(call)                                                                          \
+    for (size_t first = 0; first < count; first += BUNDLE) {                                       \
+        bundle x;                                                                                  \
+        size_t at[BUNDLE];                                                                         \
+        EACH(i, BUNDLE) at[i] = first + i < count ? first + i : count - 1;                         \
+        EACH(i, BUNDLE) x[i] = values[at[i]];                                                      \
+        call;                                                                                      \
+        EACH(i, BUNDLE) values[at[i]] = x[i];                                                      \
+    }
+
+OUTLINE void activate(const ls_step *step, vector *values, size_t count) {
+    vector alpha = splat(step->alpha);
+    switch (step->activation) {
+    case LS_ACTIVATION_NONE:
+        break;
+    case LS_ACTIVATION_RELU:
+        FOR_BUNDLES(EACH(i, BUNDLE) x[i] = relu(x[i])) break;
+    case LS_ACTIVATION_LEAKY_RELU:
+        FOR_BUNDLES(EACH(i, BUNDLE) x[i] = leaky_relu(x[i], alpha)) break;
+    case LS_ACTIVATION_TANH:
+        FOR_BUNDLES(hyperbolic_tangent(x)) break;
+    case LS_ACTIVATION_SIGMOID:
+        FOR_BUNDLES(apply_sigmoid(x)) break;
+    case LS_ACTIVATION_GELU:
+        FOR_BUNDLES(apply_gelu(x)) break;
+    case LS_ACTIVATION_GELU_TANH:
+        FOR_BUNDLES(apply_gelu_tanh(x)) break;
+    case LS_ACTIVATION_SILU:
+        FOR_BUNDLES(apply_silu(x)) break;
+    case LS_ACTIVATION_ELU:
+        FOR_BUNDLES(apply_elu(x, alpha)) break;
+    case LS_ACTIVATION_SOFTPLUS:
+        FOR_BUNDLES(apply_softplus(x)) break;
+    }
+}
+
+#endif

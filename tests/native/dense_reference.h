@@ -1,0 +1,68 @@
+/* Dense networks by their plain formulas, one value at a time, in long double. */
+#ifndef LS_TEST_DENSE_REFERENCE_H
+#define LS_TEST_DENSE_REFERENCE_H
+
+#include <math.h>
+#include <string.h>
+
+#include "common/types.h"
+#include "kernels/layer.h"
+
+enum { REFERENCE_MAX_WIDTH = 1024 };
+
+static inline double get(const void *array, ls_dtype dtype, size_t index) {
+    return dtype == LS_FLOAT32 ? ((const float *)array)[index] : ((const double *)array)[index];
+}
+
+static inline void put(void *array, ls_dtype dtype, size_t index, double value) {
+    if (dtype == LS_FLOAT32)
+        ((float *)array)[index] = (float)value;
+    else
+        ((double *)array)[index] = value;
+}
+
+static inline long double reference_activation(const ls_layer *layer, long double x) {
+    switch (layer->activation) {
+    case LS_ACTIVATION_NONE:
+        break;
+    case LS_ACTIVATION_RELU:
+        return x < 0 ? 0 : x;
+    case LS_ACTIVATION_LEAKY_RELU:
+        return x < 0 ? layer->alpha * x : x;
+    case LS_ACTIVATION_TANH:
+        return tanhl(x);
+    case LS_ACTIVATION_SIGMOID:
+        return 1 / (1 + expl(-x));
+    case LS_ACTIVATION_GELU:
+        return x / 2 * erfcl(-x * M_SQRT1_2l);
+    case LS_ACTIVATION_GELU_TANH: /* (1 + tanh u) / 2, in the form that does not cancel */
+        return x / (1 + expl(-M_SQRT2l * M_2_SQRTPIl * (x + 0.044715L * x * x * x)));
+    case LS_ACTIVATION_SILU:
+        return x / (1 + expl(-x));
+    case LS_ACTIVATION_ELU:
+        return x < 0 ? layer->alpha * expm1l(x) : x;
+    case LS_ACTIVATION_SOFTPLUS:
+        return x > 0 ? x + log1pl(expl(-x)) : log1pl(expl(x));
+    }
+    return x;
+}
+
+/* Replaces one row of inputs with its outputs. */
+static inline void reference_row(const ls_layer *layers, size_t count, ls_dtype dtype,
+                                 long double row[REFERENCE_MAX_WIDTH]) {
+    long double next[REFERENCE_MAX_WIDTH];
+    for (const ls_layer *layer = layers; layer < layers + count; layer++) {
+        for (size_t j = 0; j < layer->outputs; j++) {
+            long double sum = get(layer->bias, dtype, j);
+            if (layer->elementwise)
+                sum += row[j] * get(layer->weights, dtype, j);
+            else
+                for (size_t i = 0; i < layer->inputs; i++)
+                    sum += row[i] * get(layer->weights, dtype, i * layer->outputs + j);
+            next[j] = reference_activation(layer, sum);
+        }
+        memcpy(row, next, layer->outputs * sizeof *row);
+    }
+}
+
+#endif

@@ -58,7 +58,8 @@ def dense_backend(
     buffers = []  # keeps the converted arrays alive until C has copied them
     for layer, entry in zip(layers, described, strict=True):
         weights, bias = (
-            ffi.from_buffer(np.require(array, dtype, "CA")) for array in (layer.weights, layer.bias)
+            ffi.from_buffer(np.require(array, dtype, ["C", "A"]))
+            for array in (layer.weights, layer.bias)
         )
         buffers += [weights, bias]
         entry.weights, entry.bias = weights, bias

@@ -87,6 +87,7 @@ def test_large_networks_match_numpy(kernel, dtype, widths):
 @every_kernel
 @every_dtype
 @pytest.mark.parametrize("activation", get_args(Activation))
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_each_activation_matches_numpy_and_keeps_a_nan(kernel, dtype, activation):
     x = np.append(np.linspace(-30, 30, 2001), np.nan)[:, None]
     assert_matches_numpy([Layer(np.ones(1), np.zeros(1), activation, 0.3)], x, dtype, kernel)

@@ -7,7 +7,7 @@ import click
 
 from longship.errors import LongshipError
 
-_VERBS = ["report"]
+_VERBS = ["demo", "report"]
 
 
 class _Verbs(click.Group):

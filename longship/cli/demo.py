@@ -1,0 +1,93 @@
+"""`longship demo`"""
+
+import json
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.progress import Progress, TaskID
+
+from longship.cluster.launcher import mpiexec_command
+from longship.demo import MARK
+from longship.demo.case import Case
+from longship.errors import LongshipError
+
+LOG_LINES_A_STAGE = 4
+
+
+@click.command()
+@click.option(
+    "-n",
+    "--ranks",
+    type=click.IntRange(1, Case().columns),
+    default=2,
+    show_default=True,
+    help="Solver ranks. Each needs a column of cells.",
+)
+@click.option("--run-dir", type=click.Path(file_okay=False), help="Folder for the results.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
+def demo(ranks: int, run_dir: str | None, as_json: bool) -> None:
+    """Burn a flame whose reaction rate comes from a trained network.
+
+    Then burn it with the exact rate, and fail if the two speeds differ by more than 2%.
+    """
+    # -P: a checkout in the current folder must not hide the installed package.
+    rank = [sys.executable, "-P", "-m", "longship.demo", *([run_dir] if run_dir else [])]
+    with subprocess.Popen(
+        mpiexec_command(ranks, rank), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
+    ) as job:
+        result = _follow(job.stdout or [])
+    if result is None or (job.returncode and result["ok"]):
+        result = {"ok": False, "cause": f"the flame failed: mpiexec gave status {job.returncode}."}
+    if as_json:
+        click.echo(json.dumps(result, indent=2))
+    elif "flame_speed" in result:
+        click.echo(_summary(result))
+    if not result["ok"]:
+        raise LongshipError(result["cause"])
+
+
+def _follow(lines: Iterable[str]) -> dict[str, Any] | None:
+    """Shows rank 0's progress, and returns its result."""
+    console = Console(stderr=True)
+    bars: dict[str, TaskID] = {}
+    logged: dict[str, int] = {}
+    result = None
+    with Progress(console=console, disable=not console.is_interactive) as progress:
+        for line in lines:
+            if not line.startswith(MARK):
+                print(line, end="", file=sys.stderr)
+                continue
+            match json.loads(line.removeprefix(MARK)):
+                case {"stage": stage, "step": step, "steps": steps} if console.is_interactive:
+                    if stage not in bars:
+                        bars[stage] = progress.add_task(stage, total=steps)
+                    progress.update(bars[stage], completed=step)
+                case {"stage": stage, "step": step, "steps": steps}:
+                    if (part := LOG_LINES_A_STAGE * step // steps) > logged.get(stage, 0):
+                        logged[stage] = part
+                        click.echo(f"{stage}: step {step} of {steps}", err=True)
+                case result:
+                    pass
+    return result
+
+
+def _summary(result: dict[str, Any]) -> str:
+    speed = result["flame_speed"]
+    # Under `make demo` the command is not on the user's path.
+    command = sys.argv[0] if sys.argv[0].endswith("/longship") else "longship"
+    rows = {
+        "Flame": f"{result['cells']:,} cells, {result['steps']:,} steps, {result['ranks']} rank"
+        + "s" * (result["ranks"] != 1),
+        "Backend": result["backend"],
+        "Speed": f"{speed['learned']:.5f} m/s learned, {speed['exact']:.5f} m/s exact: "
+        f"{result['error']:.3%} apart (limit {result['tolerance']:.0%})",
+        "Data": result["data"],
+        "Picture": result["picture"] or "not drawn. To get one: pip install matplotlib",
+        "Timings": shlex.join([command, "report", result["run_dir"]]),
+    }
+    return "\n".join(f"{name:<8} {text}" for name, text in rows.items())

@@ -69,14 +69,22 @@ INLINE void store_piece(real *to, vector whole, size_t index) {
     memcpy(to, &part, sizeof part);
 }
 
+/* The loads below hop between rows, which the CPU's own prefetcher follows poorly. */
+INLINE void prefetch_ahead(const real *from, size_t bytes) {
+    enum { LINE_BYTES = 64, DISTANCE_BYTES = 4096 };
+    EACH(line, bytes / LINE_BYTES + (bytes < LINE_BYTES))
+    __builtin_prefetch((const void *)((uintptr_t)from + DISTANCE_BYTES + line * LINE_BYTES));
+}
+
 /* Reads vectors * LANES rows. */
 INLINE void rows_to_slots(const real *rows, size_t width, vector *slots, size_t vectors) {
     if (width == 1) {
-        memcpy(slots, rows, vectors * sizeof(vector));
+        EACH(v, vectors) slots[v] = ((const loose_vector *)rows)[v];
         return;
     }
     for (size_t v = 0; v < vectors; v++, rows += LANES * width)
         for (size_t column = 0; column < width; column += PIECE_LANES) {
+            prefetch_ahead(rows + column * LANES, PIECE_LANES * sizeof(vector));
             vector square[PIECE_LANES];
             EACH(i, PIECE_LANES)
             square[i] = load_pieces(rows + i * width + column, PIECE_LANES * width);
@@ -88,7 +96,7 @@ INLINE void rows_to_slots(const real *rows, size_t width, vector *slots, size_t 
 /* Columns go last to first, and rows first to last: what spills over a row's end is then mended. */
 INLINE void slots_to_rows(const vector *slots, size_t vectors, real *rows, size_t width) {
     if (width == 1) {
-        memcpy(rows, slots, vectors * sizeof(vector));
+        EACH(v, vectors)((loose_vector *)rows)[v] = slots[v];
         return;
     }
     for (size_t v = 0; v < vectors; v++, rows += LANES * width)

@@ -22,6 +22,7 @@ typedef uint64_t real_bits;
 #endif
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef real loose_vector __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES)));
 typedef real_bits vector_bits __attribute__((vector_size(VECTOR_BYTES)));
 typedef real piece __attribute__((vector_size(LS_PIECE_BYTES)));
 
@@ -34,18 +35,21 @@ enum {
 };
 
 #define SIGN_BIT ((real_bits)1 << (8 * REAL_BYTES - 1))
-#define INLINE static inline __attribute__((always_inline)) TARGET
-#define OUTLINE static __attribute__((noinline)) TARGET
 
-/* Arrays of vectors stay in registers only if every loop over them is unrolled. Under a sanitizer
- * that would only slow the compiler. */
-#if defined(NO_UNROLLING) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+/* Arrays of vectors stay in registers only if everything is inlined and unrolled. With a sanitizer,
+ * or vectors that the CPU lacks, that would take the compiler minutes and gain nothing. */
+#if defined(EMULATED) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define INLINE static __attribute__((noinline, unused)) TARGET
 #define UNROLLED
-#elif defined(__clang__)
+#else
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#ifdef __clang__
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 32")
 #endif
+#endif
+#define OUTLINE static __attribute__((noinline)) TARGET
 #define EACH(index, count) UNROLLED for (size_t index = 0; index < (count); index++)
 
 INLINE vector splat(real value) {

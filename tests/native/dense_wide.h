@@ -2,13 +2,13 @@
  * CPU can test that shape. It must give the same bits as a real build with fused multiply-adds. */
 #include "dense_checks.h"
 
-#pragma GCC diagnostic ignored "-Wpsabi" /* no such vector crosses a call that is not inlined */
+#pragma GCC diagnostic ignored "-Wpsabi" /* these vectors never leave this file */
 
 #define KERNEL wide_kernel
 #define TARGET
 #define VECTOR_BYTES 64
 #define MAX_GROUP 12
-#define NO_UNROLLING
+#define EMULATED
 #define FUSED(a, b, c) (add_products(&a, &b, &c), c)
 
 static __attribute__((noinline)) void add_products(const void *a, const void *b, void *sums) {

@@ -36,9 +36,17 @@ enum {
 
 #define SIGN_BIT ((real_bits)1 << (8 * REAL_BYTES - 1))
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define SANITIZED
+#endif
+#endif
+
 /* Arrays of vectors stay in registers only if everything is inlined and unrolled. With a sanitizer,
  * or vectors that the CPU lacks, that would take the compiler minutes and gain nothing. */
-#if defined(EMULATED) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#if defined(SANITIZED) || defined(EMULATED)
 #define INLINE static __attribute__((noinline, unused)) TARGET
 #define UNROLLED
 #else

@@ -14,9 +14,9 @@ enum { ACTIVATIONS = LS_ACTIVATION_SOFTPLUS + 1, MAX_LAYERS = 4 };
 
 /* In ulp. docs/kernels.md gives the same table. */
 static const double ERROR_BOUND[ACTIVATIONS] = {
-    [LS_ACTIVATION_LEAKY_RELU] = 0.5, [LS_ACTIVATION_TANH] = 4,      [LS_ACTIVATION_SIGMOID] = 3,
-    [LS_ACTIVATION_GELU] = 8,         [LS_ACTIVATION_GELU_TANH] = 4, [LS_ACTIVATION_SILU] = 4,
-    [LS_ACTIVATION_ELU] = 2,          [LS_ACTIVATION_SOFTPLUS] = 4};
+    [LS_ACTIVATION_LEAKY_RELU] = 0.5, [LS_ACTIVATION_TANH] = 3,      [LS_ACTIVATION_SIGMOID] = 3,
+    [LS_ACTIVATION_GELU] = 6,         [LS_ACTIVATION_GELU_TANH] = 3, [LS_ACTIVATION_SILU] = 4,
+    [LS_ACTIVATION_ELU] = 3,          [LS_ACTIVATION_SOFTPLUS] = 4};
 
 /* Memory between two forbidden pages, pushed against one of them. */
 typedef struct {

@@ -82,18 +82,19 @@ INLINE void apply_softplus(bundle x) {
     EACH(i, BUNDLE) x[i] = relu(x[i]) + e[i];
 }
 
-/* `call` transforms the bundle x. A short last bundle is filled up with its own last vector. */
+/* `call` transforms the bundle x. */
 #define FOR_BUNDLES(call)                                                                          \
-    for (size_t first = 0; first < count; first += BUNDLE) {                                       \
+    for (vector *next = values; next < values + count; next += BUNDLE) {                           \
         bundle x;                                                                                  \
-        size_t at[BUNDLE];                                                                         \
-        EACH(i, BUNDLE) at[i] = first + i < count ? first + i : count - 1;                         \
-        EACH(i, BUNDLE) x[i] = values[at[i]];                                                      \
+        EACH(i, BUNDLE) x[i] = next[i];                                                            \
         call;                                                                                      \
-        EACH(i, BUNDLE) values[at[i]] = x[i];                                                      \
+        EACH(i, BUNDLE) next[i] = x[i];                                                            \
     }
 
+/* In place. A short last bundle is filled up with zeros, in the slots' padding. */
 OUTLINE void activate(const ls_step *step, vector *values, size_t count) {
+    _Static_assert(LS_SLOT_MULTIPLE % BUNDLE == 0, "a bundle must fit the padding");
+    for (; count % BUNDLE; count++) values[count] = splat(0);
     vector alpha = splat(step->alpha);
     switch (step->activation) {
     case LS_ACTIVATION_NONE:

@@ -101,13 +101,16 @@ INLINE void log_one_plus(bundle e) {
  * tanh(n ln 2 / 2) = (2^n - 1) / (2^n + 1). For small a, n is 0 and nothing cancels. */
 INLINE void hyperbolic_tangent(bundle a) {
     const vector saturated = splat(BY_TYPE(10, 20)); /* from here on, the result rounds to 1 */
-    bundle rounded, r, square, t;
+    bundle rounded, r, t;
     EACH(i, BUNDLE) a[i] = at_least(at_most(a[i], saturated), -saturated);
     EACH(i, BUNDLE) rounded[i] = multiply_add(a[i], splat(2 * M_LOG2E), splat(ROUNDER));
     EACH(i, BUNDLE) r[i] = multiply_add(rounded[i] - ROUNDER, splat(-M_LN2 / 2), a[i]);
-    EACH(i, BUNDLE) square[i] = r[i] * r[i];
-    POLYNOMIAL(TANH_TERMS, square, t);
-    EACH(i, BUNDLE) t[i] = multiply_add(t[i], square[i] * r[i], r[i]);
+    enum { TERMS = sizeof TANH_TERMS / sizeof *TANH_TERMS };
+    EACH(i, BUNDLE) { /* one vector at a time, or sixteen registers would not do */
+        vector square = r[i] * r[i], sum = splat(TANH_TERMS[0]);
+        EACH(k, TERMS - 1) sum = multiply_add(sum, square, splat(TANH_TERMS[k + 1]));
+        t[i] = multiply_add(sum, square * r[i], r[i]);
+    }
     EACH(i, BUNDLE) {
         vector below = power_of_two(rounded[i]) - 1, above = power_of_two(rounded[i]) + 1;
         a[i] = multiply_add(above, t[i], below) / multiply_add(below, t[i], above);

@@ -118,9 +118,8 @@ static void add_layers(ls_network *network, const ls_layer *layers, size_t count
         side ^= !layers[i].elementwise;
         widest[side] = larger(widest[side], layers[i].outputs);
     }
-    size_t piece = LS_PIECE_BYTES / network->kernel->dtype;
-    size_t second_run = round_up(widest[0], piece), slot = 0;
-    network->slots = second_run + round_up(widest[1], piece);
+    size_t second_run = round_up(widest[0], LS_SLOT_MULTIPLE), slot = 0;
+    network->slots = second_run + round_up(widest[1], LS_SLOT_MULTIPLE);
 
     builder build = {network, network->parameters};
     for (const ls_layer *layer = layers; layer < layers + count; layer++) {

@@ -7,7 +7,7 @@ import click
 
 from longship.errors import LongshipError
 
-_VERBS = ["demo", "report"]
+_VERBS = ["bench", "demo", "report"]
 
 
 class _Verbs(click.Group):

@@ -1,0 +1,57 @@
+"""Timing contestants fairly."""
+
+import gc
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Timing:
+    name: str
+    median_seconds: float
+    p99_seconds: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """The first timing is Longship's."""
+
+    work: str
+    setting: str
+    timings: tuple[Timing, ...]
+
+
+def interleaved(contestants: Mapping[str, Callable[[], object]], rounds: int) -> tuple[Timing, ...]:
+    """One call each a round, so that the machine's drift falls on all alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in contestants}
+    for call in [*contestants.values()] * 2:
+        call()
+    gc.disable()
+    try:
+        for _ in range(rounds):
+            for name, call in contestants.items():
+                start = time.perf_counter()
+                call()
+                seconds[name].append(time.perf_counter() - start)
+    finally:
+        gc.enable()
+    return tuple(
+        Timing(name, float(np.median(times)), float(np.percentile(times, 99)))
+        for name, times in seconds.items()
+    )
+
+
+@contextmanager
+def one_core() -> Iterator[int]:
+    """Pins this thread. A ModelHost launched meanwhile has only that core too."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    try:
+        yield max(allowed)
+    finally:
+        os.sched_setaffinity(0, allowed)

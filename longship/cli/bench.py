@@ -1,0 +1,44 @@
+"""longship bench"""
+
+import json
+from dataclasses import asdict
+
+import click
+
+from longship.cli.tables import duration, print_table
+
+_NAMES = ["inference"]
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(_NAMES))
+@click.option("--rounds", default=50, show_default=True, type=click.IntRange(1, 100_000))
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+def bench(names: tuple[str, ...], rounds: int, as_json: bool) -> None:
+    """Time Longship beside its peer, on the same cores in the same run."""
+    from longship.bench.inference import inference  # slow to import
+
+    benchmarks = {"inference": inference}
+    documents = []
+    for name in names or _NAMES:
+        click.echo(f"Running {name}", err=True)
+        result = benchmarks[name](rounds)
+        ours = result.timings[0].median_seconds
+        timings = [{**asdict(t), "ratio": t.median_seconds / ours} for t in result.timings]
+        documents.append({"name": name, **asdict(result), "timings": timings})
+        if not as_json:
+            print_table(
+                f"{name}: {result.work}\n{result.setting}",
+                ["", "median", "p99", "time over Longship's"],
+                (
+                    [
+                        t["name"],
+                        duration(t["median_seconds"]),
+                        duration(t["p99_seconds"]),
+                        f"{t['ratio']:.2f}x",
+                    ]
+                    for t in timings
+                ),
+            )
+    if as_json:
+        print(json.dumps({"benchmarks": documents}, indent=2))

@@ -1,0 +1,26 @@
+"""The benchmark runs and checks its outputs. Its figures are not a test's business."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+
+def bench(*arguments):
+    command = [sys.executable, "-m", "longship", "bench", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def test_inference_reports_ratios_to_its_peer():
+    (result,) = json.loads(bench("inference", "--rounds=1", "--json").stdout)["benchmarks"]
+    ours, whole, _ = result["timings"]
+    assert result["work"] == "9-64-64-1 tanh, 131,072 rows"
+    assert "fused" in result["setting"]
+    assert whole["ratio"] == pytest.approx(whole["median_seconds"] / ours["median_seconds"])
+
+
+def test_an_unknown_benchmark_is_wrong_usage():
+    done = bench("warp")
+    assert done.returncode == 2
+    assert "inference" in done.stderr

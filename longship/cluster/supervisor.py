@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
-
 from longship.cluster.agent import Agent
 from longship.cluster.last_words import on_escape
 from longship.cluster.lifeline import Lifeline
 from longship.cluster.mpi import Crew, wait_for
+from longship.cluster.shipping import pickle_programme
 from longship.cluster.voyage import Voyage
 from longship.errors import PeerFailure, PlanError
 from longship.plan.contract import fingerprint
@@ -93,7 +92,7 @@ def _agree(crew: Crew, plan: Plan | PlanError) -> tuple[Path, Options, dict[str,
         try:
             _compare(summaries)
             assert isinstance(plan, Plan)
-            pickled = {programme.name: _pickle(programme) for programme in plan.programmes}
+            pickled = {programme.name: pickle_programme(programme) for programme in plan.programmes}
             verdict = open_run_folder(plan.run_dir, len(summaries)), plan.options
         except PlanError as refusal:
             verdict = refusal
@@ -112,16 +111,6 @@ def _compare(summaries: list[Any]) -> None:
                 f"rank {rank} declares other programmes than rank 0. Names, fields, widths, "
                 "scales and bounds must be the same on every rank, and in the same order."
             )
-
-
-def _pickle(programme: Programme) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(programme))
-    except Exception as error:
-        raise PlanError(
-            f"{programme.name}: the model cannot be sent to its own process ({error}). It must "
-            "not refer to open files, locks or communicators: create those inside it."
-        ) from None
 
 
 def _start_processes(crew: Crew, run_dir: Path, options: Options) -> Voyage:

@@ -200,7 +200,7 @@ class _Watchdog:
     def _clear_the_node(self) -> None:
         doomed = self._aboard if self._watch.rank_count > 1 else {}
         if doomed:
-            fate = f"killed, still running after the grace of {self._watch.grace:g} s"
+            fate = f"killed when the grace of {self._watch.grace:g} s ended"
             self._consequences[fate] = list(doomed)
         if self._was_first and self._consequences:
             fates = "; ".join(f"{_listed(who)} {fate}" for fate, who in self._consequences.items())

@@ -74,23 +74,20 @@ static bool is_finite(double x) {
     return __builtin_isfinite(x);
 }
 
-/* printf may give NaN a sign. */
-static double printable(double x) {
-    return x == x ? x : __builtin_nan("");
-}
-
 static ls_status blame(const ls_transfer *transfer, const piece *part, int64_t at, double value,
                        const char *advice) {
     const ls_port *port = transfer->binding->port;
     const ls_field *field = part->field;
     uint32_t index = (uint32_t)(field - port->fields);
-    char component[40] = "";
+    char component[40] = "", number[32] = "nan";
+    /* printf may give NaN a sign. */
+    if (value == value) snprintf(number, sizeof number, "%.9g", value);
     if (field->width > 1)
         snprintf(component, sizeof component, " component %" PRId64, at % field->width);
     return ls_explain(transfer->message, port, &transfer->identity,
                       index < port->spec.input_count ? LS_BAD_FIELD : LS_REJECTED, advice,
-                      "%s '%s'%s is %.9g at cell %" PRId64, ls_role(port, index), field->name,
-                      component, printable(value), ls_cell(part->cells, at / field->width));
+                      "%s '%s'%s is %s at cell %" PRId64, ls_role(port, index), field->name,
+                      component, number, ls_cell(part->cells, at / field->width));
 }
 
 static ls_status check_bounds(const ls_transfer *transfer, const piece *part,

@@ -12,18 +12,17 @@ typedef struct {
     uint64_t bytes;
 } ls_mapping;
 
-static inline bool ls_map_payload(ls_mapping *mapping, int memfd, uint64_t bytes) {
-    void *data = mapping->data ? mremap(mapping->data, mapping->bytes, bytes, MREMAP_MAYMOVE)
-                               : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memfd,
-                                      LS_PAYLOAD_OFFSET);
-    if (data == MAP_FAILED) return false;
-    *mapping = (ls_mapping){data, bytes};
-    return true;
-}
-
 static inline void ls_unmap_payload(ls_mapping *mapping) {
     if (mapping->data) munmap(mapping->data, mapping->bytes);
     *mapping = (ls_mapping){0};
+}
+
+static inline bool ls_map_payload(ls_mapping *mapping, int memfd, uint64_t bytes) {
+    ls_unmap_payload(mapping);
+    void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, LS_PAYLOAD_OFFSET);
+    if (data == MAP_FAILED) return false;
+    *mapping = (ls_mapping){data, bytes};
+    return true;
 }
 
 /* Gives the pages of the first `bytes` back to the system. The file keeps its size. */

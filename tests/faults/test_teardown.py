@@ -1,0 +1,201 @@
+"""Each fault ends the whole job in time, with one first cause and no process left."""
+
+from pathlib import Path
+
+import pytest
+from support.jobs import run_job, succeed
+
+DRIVER = Path(__file__).with_name("faulty_driver.py")
+GRACE = 1.0
+
+CAUSES = {
+    "model raises": "ArithmeticError: no flame",
+    "model segfaults": "was killed by SIGSEGV",
+    "model exits": "exited with status 0",
+    "model is wild": "output 'y' is nan at cell 0",
+    "timeout": "timed out after 1 s",
+    "host killed": "was killed by SIGKILL",
+    "host stopped": "was stopped",
+    "rank raises": "ValueError: negative density",
+    "rank exits": "SystemExit: 3",
+}
+
+
+def check(outcome, cause):
+    assert outcome.status != 0
+    assert outcome.ended - float((outcome.folder / "moment").read_text()) < GRACE + 2
+    assert not outcome.leftovers
+    assert outcome.report["status"] == "failed"
+    assert cause in outcome.report["cause"]
+    assert outcome.stderr.count(cause) == 1, outcome.stderr
+
+
+@pytest.mark.parametrize("freeze", ["", "gil"])
+@pytest.mark.parametrize(("ranks", "nodes"), [(2, 1), (4, 2)])
+@pytest.mark.parametrize("fault", CAUSES)
+def test_a_fault_ends_the_job(tmp_path, fault, ranks, nodes, freeze):
+    outcome = run_job(DRIVER, tmp_path, fault, freeze, ranks=ranks, nodes=nodes)
+    check(outcome, CAUSES[fault])
+    assert "Traceback" not in outcome.stderr
+    assert (outcome.report["ranks"], len(outcome.report["hosts"])) == (ranks, nodes)
+
+
+@pytest.mark.parametrize("fault", sorted(CAUSES.keys() - {"rank exits"}))
+def test_a_lone_process_gets_the_exception(tmp_path, fault):
+    outcome = run_job(DRIVER, tmp_path, fault)
+    check(outcome, CAUSES[fault])
+    assert outcome.status == 1
+
+
+@pytest.mark.parametrize(("ranks", "nodes"), [(None, 1), (2, 1), (4, 2)])
+def test_a_killed_rank_is_named_and_leaves_no_host(tmp_path, ranks, nodes):
+    outcome = run_job(DRIVER, tmp_path, "rank killed", ranks=ranks, nodes=nodes)
+    check(outcome, f"rank {(ranks or 1) - 1} (pid")
+
+
+def test_a_killed_watchdog_ends_the_job(tmp_path):
+    check(run_job(DRIVER, tmp_path, "watchdog killed", ranks=2), "watchdog process was killed")
+
+
+def test_a_crash_quotes_the_hosts_last_output(tmp_path):
+    cause = run_job(DRIVER, tmp_path, "model segfaults").report["cause"]
+    assert "the model's last words" in cause
+    assert "faulty_driver.py" in cause
+
+
+def test_killed_ranks_are_labelled_as_consequences(tmp_path):
+    outcome = run_job(DRIVER, tmp_path, "rank raises", ranks=3)
+    assert "as a consequence" in outcome.stderr
+    assert "ranks 0, 1, 2 killed" in outcome.stderr
+
+
+PREAMBLE = """
+import ctypes, os, sys, time
+import numpy as np
+from mpi4py import MPI
+from longship import *
+world = MPI.COMM_WORLD
+programme = Programme("p", lambda x: 2 * x, {"x": 1}, {"y": 1})
+fields = {"x": np.ones(4), "y": np.zeros(4)}
+"""
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_ranks_that_all_leave_in_time_live_on_and_launch_again(tmp_path, nodes):
+    driver = """
+try:
+    with Longship.launch(programme, run_dir="run", grace=2) as ship:
+        if world.rank == 3:
+            raise KeyError("lost")
+        while True:
+            ship.exchange("p", fields)
+except (KeyError, PeerFailure) as error:
+    assert isinstance(error, KeyError) == (world.rank == 3)
+    assert world.rank == 3 or "rank 3 raised KeyError: 'lost'" in str(error)
+time.sleep(2.5)
+with Longship.launch(programme, run_dir="again") as ship:
+    ship.exchange("p", fields)
+"""
+    outcome = succeed(PREAMBLE + driver, tmp_path, ranks=4, nodes=nodes)
+    assert outcome.report["status"] == "failed"
+
+
+def test_a_handler_outside_the_block_runs_while_another_rank_is_stuck(tmp_path):
+    driver = """
+try:
+    with Longship.launch(programme, run_dir="run", grace=2) as ship:
+        if world.rank == 0:
+            world.Barrier()
+        raise KeyError("lost")
+finally:
+    open("checkpoint", "w").close()
+"""
+    outcome = run_job(PREAMBLE + driver, tmp_path, ranks=2)
+    assert outcome.status != 0
+    assert (tmp_path / "checkpoint").exists()
+
+
+def test_an_uncaught_error_ends_a_peer_that_caught_its_own(tmp_path):
+    driver = """
+try:
+    with Longship.launch(programme, run_dir="run", grace=1) as ship:
+        if world.rank == 1:
+            raise KeyError("lost")
+except PeerFailure:
+    world.Barrier()
+"""
+    outcome = run_job(PREAMBLE + driver, tmp_path, ranks=2, limit=20)
+    assert outcome.status != 0
+    assert "KeyError" in outcome.report["cause"]
+
+
+def test_a_held_gil_is_not_a_failure(tmp_path):
+    driver = """
+with Longship.launch(programme, run_dir="run", timeout=1, grace=0.2) as ship:
+    if world.rank == 0:
+        ctypes.PyDLL(None).sleep(3)
+    ship.exchange("p", fields)
+"""
+    assert succeed(PREAMBLE + driver, tmp_path, ranks=2, nodes=2).report["status"] == "ok"
+
+
+def test_a_lone_process_is_never_killed(tmp_path):
+    driver = """
+with Longship.launch(programme, run_dir="run", grace=0.1) as ship:
+    os.kill(ship.hosts[0].pid, 9)
+    time.sleep(1.5)
+    print("alive")
+"""
+    outcome = run_job(PREAMBLE + driver, tmp_path)
+    assert (outcome.status, outcome.stdout) == (1, "alive\n")
+
+
+@pytest.mark.parametrize(
+    ("on_load", "cause"),
+    [("os.abort, ()", "killed by SIGABRT"), ("time.sleep, (600,)", "not ready within 3 s")],
+)
+def test_a_model_that_fails_to_start_fails_every_rank(tmp_path, on_load, cause):
+    driver = f"""
+class Model:
+    def __reduce__(self):
+        return {on_load}
+try:
+    Longship.launch(Programme("p", Model(), {{"x": 1}}, {{"y": 1}}), run_dir="run",
+                    startup_timeout=3)
+except PeerFailure as error:
+    assert {cause!r} in str(error)
+else:
+    sys.exit(1)
+"""
+    assert cause in succeed(PREAMBLE + driver, tmp_path, ranks=2).report["cause"]
+
+
+def test_a_rank_that_never_launches_does_not_hang_the_rest(tmp_path):
+    driver = """
+if world.rank == 1:
+    raise OSError("no mesh")
+Longship.launch(programme, startup_timeout=1)
+"""
+    outcome = run_job(PREAMBLE + driver, tmp_path, ranks=2, limit=20)
+    assert outcome.status != 0
+    assert "not every rank called Longship.launch" in outcome.stderr
+
+
+@pytest.mark.parametrize(("last_line", "status"), [("pass", "ok"), ("1 / 0", "failed")])
+def test_a_ship_that_is_never_closed_closes_at_exit(tmp_path, last_line, status):
+    driver = f"ship = Longship.launch(programme, run_dir='run', grace=1)\n{last_line}"
+    outcome = run_job(PREAMBLE + driver, tmp_path, ranks=2)
+    assert (outcome.report["status"], outcome.status == 0) == (status, status == "ok")
+    assert not outcome.leftovers
+
+
+def test_ctrl_c_ends_a_long_wait(tmp_path):
+    driver = """
+solver = os.getpid()
+slow = Programme("p", lambda x: (os.kill(solver, 2), time.sleep(600)), {"x": 1}, {"y": 1})
+with Longship.launch(slow, run_dir="run") as ship:
+    ship.exchange("p", fields)
+"""
+    outcome = run_job(PREAMBLE + driver, tmp_path, limit=20)
+    assert outcome.report["status"] == "cancelled"
+    assert not outcome.leftovers

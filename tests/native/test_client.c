@@ -1,0 +1,141 @@
+/* The client's arithmetic, against libm and against brute force. */
+#include "check.h"
+#include "client/elementary.h"
+#include "client/overlap.h"
+#include "client/transfer.h"
+
+#include <fenv.h>
+#include <math.h>
+
+static void check_close(const char *name, double x, double got, long double exact) {
+    double rounded = (double)exact;
+    if (!isfinite(rounded)) {
+        CHECK(got == rounded || (isnan(got) && isnan(rounded)), "%s(%a) = %a", name, x, got);
+        return;
+    }
+    double ulp = nextafter(fabs(rounded), INFINITY) - fabs(rounded);
+    CHECK(fabsl(got - exact) <= 3 * (long double)ulp, "%s(%a) = %a, not %a", name, x, got, rounded);
+}
+
+static void check_elementary(double x) {
+    check_close("log", x, ls_log(x), logl(x));
+    check_close("log1p", x, ls_log1p(x), log1pl(x));
+    check_close("exp", x, ls_exp(x), expl(x));
+    check_close("expm1", x, ls_expm1(x), expm1l(x));
+}
+
+static void elementary_functions_are_within_three_ulp(void) {
+    double edges[] = {0,      1,    -1,   5e-324,   1.7e308,   709.78,
+                      709.79, -745, -746, INFINITY, -INFINITY, NAN};
+    for (size_t i = 0; i < sizeof edges / sizeof *edges; i++) check_elementary(edges[i]);
+    uint64_t seed = 1;
+    for (int i = 0; i < 20000; i++) {
+        check_elementary(random_between(&seed, -2, 2));
+        check_elementary(random_between(&seed, -760, 720));
+        check_elementary(
+            ldexp(random_between(&seed, -1, 1), (int)random_below(&seed, 2098) - 1074));
+    }
+}
+
+enum { ARENA = 4096 };
+
+static ls_view random_view(uint64_t *seed, char *arena, int64_t rows, int64_t width) {
+    ls_view view = {arena + ARENA / 2 + random_below(seed, 64),
+                    random_below(seed, 2) ? LS_FLOAT32 : LS_FLOAT64,
+                    {rows, 1, width},
+                    {0}};
+    if (width == 4 && random_below(seed, 2)) view.shape[1] = view.shape[2] = 2;
+    view.strides[0] = 16 * ((int64_t)random_below(seed, 13) - 6);
+    view.strides[1] = 4 * ((int64_t)random_below(seed, 13) - 6);
+    view.strides[2] = view.dtype * ((int64_t)random_below(seed, 4) - 1);
+    return view;
+}
+
+static char *element(const ls_view *view, int64_t flat) {
+    int64_t component = flat % ls_width(view);
+    return (char *)view->data + flat / ls_width(view) * view->strides[0] +
+           component / view->shape[2] * view->strides[1] +
+           component % view->shape[2] * view->strides[2];
+}
+
+static int64_t first_clash(const ls_view *a, const ls_view *b) {
+    for (int64_t j = 0; j < b->shape[0] * ls_width(b); j++)
+        for (int64_t i = 0; i < (a == b ? j : a->shape[0] * ls_width(a)); i++)
+            if (element(a, i) < element(b, j) + b->dtype &&
+                element(b, j) < element(a, i) + a->dtype)
+                return j / ls_width(b);
+    return LS_APART;
+}
+
+static void views_are_read_written_and_compared_exactly(void) {
+    static char arena[ARENA];
+    uint64_t seed = 2;
+    int apart = 0;
+    for (int trial = 0; trial < 20000; trial++) {
+        int64_t rows = random_below(&seed, 7);
+        ls_view a = random_view(&seed, arena, rows, 1 + random_below(&seed, 6));
+        ls_view b = random_view(&seed, arena, rows, 1 + random_below(&seed, 6));
+        CHECK(ls_find_self_overlap(&a) == first_clash(&a, &a), "trial %d", trial);
+        if (first_clash(&a, &a) != LS_APART || first_clash(&b, &b) != LS_APART) continue;
+        CHECK(ls_find_overlap(&a, &b) == first_clash(&a, &b), "trial %d", trial);
+        apart += first_clash(&a, &b) == LS_APART;
+
+        double values[36], block[36];
+        for (int i = 0; i < 36; i++) values[i] = trial + i;
+        ls_view simple = ls_simplify(a);
+        ls_store(&simple, (ls_rows){NULL, 0, rows}, values);
+        const double *loaded = ls_load(&simple, (ls_rows){NULL, 0, rows}, block);
+        for (int64_t i = 0; i < rows * ls_width(&a); i++) {
+            union {
+                float narrow;
+                double wide;
+            } stored;
+            memcpy(&stored, element(&a, i), a.dtype);
+            CHECK((a.dtype == LS_FLOAT32 ? stored.narrow : stored.wide) == values[i] &&
+                      loaded[i] == values[i],
+                  "trial %d", trial);
+        }
+    }
+    CHECK(apart > 1000, "only %d pairs were apart", apart);
+}
+
+static void a_solver_that_traps_on_nan_gets_a_message(void) {
+    ls_column column = {0, 1, 0, 0, 1, 0, -INFINITY, 10};
+    ls_field_spec fields[] = {{"x", 1, 0, 0, LS_CURVE_BOX_COX, &column},
+                              {"y", 1, 1, 0, LS_CURVE_NONE, &column}};
+    ls_port *port =
+        ls_port_create(&(ls_port_spec){.programme = "p",
+                                       .signature = {0, 1, 1, {{LS_FLOAT32, 1}, {LS_FLOAT32, 1}}},
+                                       .input_count = 1,
+                                       .output_count = 1,
+                                       .fields = fields});
+    double x[] = {1, -1, NAN}, y[3], block[512];
+    char message[LS_MESSAGE_BYTES];
+    float payload[32] = {[17] = NAN};
+    ls_binding *binding = ls_binding_create(port);
+    ls_view views[] = {{x, LS_FLOAT64, {3, 1, 1}, {8}}, {y, LS_FLOAT64, {3, 1, 1}, {8}}};
+    CHECK(ls_bind(binding, views, message) == LS_OK, "%s", message);
+    ls_transfer transfer = {.binding = binding,
+                            .rows = {NULL, 0, 3},
+                            .payload = (char *)payload,
+                            .block = block,
+                            .message = message};
+    ls_lay_out(&port->spec.signature, 3, &transfer.layout);
+    feclearexcept(FE_ALL_EXCEPT);
+    feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
+    int traps = fegetexcept();
+    CHECK(ls_pack(&transfer) == LS_BAD_FIELD && strstr(message, "-1 at cell 1"), "%s", message);
+    CHECK(ls_validate_and_commit(&transfer) == LS_REJECTED && strstr(message, "nan at cell 1"),
+          "%s", message);
+    CHECK(fegetexcept() == traps, "the solver's traps must come back");
+    fedisableexcept(FE_ALL_EXCEPT);
+    ls_binding_destroy(binding);
+    ls_port_destroy(port);
+}
+
+int main(void) {
+    elementary_functions_are_within_three_ulp();
+    views_are_read_written_and_compared_exactly();
+    a_solver_that_traps_on_nan_gets_a_message();
+    return 0;
+}

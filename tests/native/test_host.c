@@ -1,0 +1,138 @@
+/* The host under many ranks at once, and each way in which a request can end early. */
+#include "client/link.h"
+#include "rig.h"
+
+enum { MOST_ROWS = 2048 };
+
+typedef struct {
+    rig *rig;
+    uint32_t seat;
+} berth;
+
+static void *solve(void *argument) {
+    berth *at = argument;
+    rank k = rank_open(at->rig, at->seat);
+    uint64_t seed = at->seat;
+    for (int step = 0; step < 150; step++) {
+        int64_t rows = random_below(&seed, 4) ? random_below(&seed, MOST_ROWS + 1) : 0;
+        uint32_t luck = rows ? random_below(&seed, 20) : 19;
+        double first = luck == 0 ? UNFIT_MARK : luck == 1 ? __builtin_nan("") : at->seat * 1e6;
+        ls_status status = rank_exchange(&k, rows, first);
+        ls_status expected = luck == 0 ? LS_REJECTED : luck == 1 ? LS_BAD_FIELD : LS_OK;
+        CHECK(status == expected, "%d: %s", status, ls_request_message(k.request));
+        if (luck == 2) ls_request_cancel(k.request);
+    }
+    rank_close(&k);
+    return NULL;
+}
+
+static void crowd(rig r, int most_inside) {
+    rig_start(&r);
+    pthread_t threads[MOST_RANKS];
+    berth berths[MOST_RANKS];
+    for (uint32_t i = 0; i < r.ranks; i++) {
+        berths[i] = (berth){&r, i};
+        pthread_create(&threads[i], NULL, solve, &berths[i]);
+    }
+    for (uint32_t i = 0; i < r.ranks; i++) pthread_join(threads[i], NULL);
+    ls_model_telemetry seen = ls_host_telemetry(r.host, 0);
+    CHECK(!r.receive_budget || seen.peak_receive_bytes <= r.receive_budget, "over budget");
+    CHECK(!r.context_budget || seen.peak_context_bytes <= r.context_budget, "over budget");
+    CHECK(r.most_inside <= most_inside, "%d evaluations at once", r.most_inside);
+    rig_stop(&r, NULL);
+}
+
+static void waiters_are_served_in_order(void) {
+    rig r = {.ranks = 3, .receive_budget = 1024 * ROW_BYTES, .gate_shut = true};
+    rig_start(&r);
+    rank holder = rank_open(&r, 0), large = rank_open(&r, 1), small = rank_open(&r, 2);
+    CHECK(rank_begin(&holder, 512, 0) == LS_WAITING, "the gate is shut");
+    EVENTUALLY(ls_request_resume(holder.request) == LS_WAITING && r.inside);
+    CHECK(rank_begin(&large, 1024, 0) == LS_WAITING, "there is no room");
+    EVENTUALLY(r.inside == 2); /* a waiting rank lends its core too */
+    CHECK(rank_begin(&small, 8, 0) == LS_WAITING, "it fits, but came later");
+    EVENTUALLY(r.inside == 3);
+    r.gate_shut = false;
+    /* The holder makes no call, and its credit still comes back. */
+    for (int i = 0; i < 3; i++) CHECK(ls_request_resume(small.request) == LS_WAITING, "overtook");
+    CHECK(rank_finish(&large, LS_WAITING) == LS_OK, "large");
+    CHECK(rank_finish(&small, LS_WAITING) == LS_OK, "small");
+    CHECK(rank_finish(&holder, LS_WAITING) == LS_OK, "its response was kept");
+    rank_close(&holder), rank_close(&large), rank_close(&small);
+    rig_stop(&r, NULL);
+}
+
+static void a_lost_rank_returns_its_credit(void) {
+    rig r = {.ranks = 2, .receive_budget = 1024 * ROW_BYTES};
+    rig_start(&r);
+    ls_link lost;
+    CHECK(ls_link_open(&lost, &r.port_spec) == LS_OK, "open");
+    ls_identity all = {.contract_hash = 42, .rows = 1024, .payload_bytes = 1024 * ROW_BYTES};
+    ls_link_send(&lost, LS_ASKING, &all, true);
+    EVENTUALLY(lost.control->state.word == LS_ADMITTED);
+    rank waiter = rank_open(&r, 1);
+    CHECK(rank_begin(&waiter, 8, 0) == LS_WAITING, "there is no room");
+    ls_link_close(&lost);
+    CHECK(rank_finish(&waiter, LS_WAITING) == LS_OK, "%s", ls_request_message(waiter.request));
+    rank_close(&waiter);
+    rig_stop(&r, NULL);
+}
+
+static void a_timeout_abandons_only_that_request(void) {
+    rig r = {.ranks = 1, .timeout = 1, .gate_shut = true};
+    rig_start(&r);
+    rank k = rank_open(&r, 0);
+    CHECK(rank_exchange(&k, 500, 0) == LS_TIMED_OUT, "the gate is shut");
+    r.gate_shut = false;
+    CHECK(rank_exchange(&k, 500, 7) == LS_OK, "%s", ls_request_message(k.request));
+    rank_close(&k);
+    rig_stop(&r, NULL);
+}
+
+static void a_failure_wakes_those_who_wait(void) {
+    rig r = {.ranks = 2, .receive_budget = 64 * ROW_BYTES, .gate_shut = true};
+    rig_start(&r);
+    rank doomed = rank_open(&r, 0), waiter = rank_open(&r, 1);
+    CHECK(rank_begin(&doomed, 64, FAILURE_MARK) == LS_WAITING, "the gate is shut");
+    EVENTUALLY(ls_request_resume(doomed.request) == LS_WAITING && r.inside);
+    CHECK(rank_begin(&waiter, 64, 0) == LS_WAITING, "there is no room");
+    r.gate_shut = false;
+    CHECK(rank_finish(&waiter, LS_WAITING) == LS_HOST_LOST, "waiter");
+    CHECK(rank_finish(&doomed, LS_WAITING) == LS_HOST_LOST, "doomed");
+    rank_close(&doomed), rank_close(&waiter);
+    rig_stop(&r, "failed rig: the model failed on rank 0 (exchange 1, t=0): marked");
+}
+
+static void a_malformed_request_is_fatal(uint32_t state, ls_identity request, const char *cause) {
+    rig r = {.ranks = 1};
+    rig_start(&r);
+    ls_link link;
+    CHECK(ls_link_open(&link, &r.port_spec) == LS_OK, "open");
+    CHECK(ftruncate(link.memfd, 0) && errno == EPERM, "it must be sealed against shrinking");
+    ls_link_send(&link, state, &request, true);
+    EVENTUALLY(recv(r.alarm[0], &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0);
+    ls_link_close(&link);
+    rig_stop(&r, cause);
+}
+
+int main(void) {
+    crowd((rig){.ranks = 4}, 4);
+    crowd((rig){.ranks = 2, .workers_a_rank = 3, .spin = true}, 6);
+    crowd((rig){.ranks = 16, .receive_budget = 2 * MOST_ROWS * ROW_BYTES}, 16);
+    crowd((rig){.ranks = 6, .serial = true}, 1);
+    crowd((rig){.ranks = 6, .context_budget = 2 * (256 + 4 * TILE_ROWS)}, 3);
+    waiters_are_served_in_order();
+    a_lost_rank_returns_its_credit();
+    a_timeout_abandons_only_that_request();
+    a_failure_wakes_those_who_wait();
+
+    ls_identity sound = {.contract_hash = 42, .rows = 8, .payload_bytes = 8 * ROW_BYTES}, odd;
+    a_malformed_request_is_fatal(LS_POSTED, sound, "never admitted");
+    odd = sound, odd.contract_hash++;
+    a_malformed_request_is_fatal(LS_ASKING, odd, "another contract");
+    odd = sound, odd.rows++;
+    a_malformed_request_is_fatal(LS_ASKING, odd, "does not match its rows");
+    odd = sound, odd.rows += UINT64_C(1) << 61; /* wraps round to the same size */
+    a_malformed_request_is_fatal(LS_ASKING, odd, "does not match its rows");
+    return 0;
+}

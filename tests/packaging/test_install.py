@@ -105,7 +105,8 @@ def test_sdist(venv, dist, tmp_path):
 
 def test_git_url(venv, tmp_path):
     source = clone(tmp_path / "source")
-    install(venv, f"longship-hpc[mpich] @ git+{source.as_uri()}", cwd=tmp_path)
+    # The pip that comes with Python 3.11 refuses a URL without a host.
+    install(venv, f"longship-hpc[mpich] @ git+file://localhost{source}", cwd=tmp_path)
     shutil.rmtree(source)
     check_demo(venv, tmp_path)
 

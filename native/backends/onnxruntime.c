@@ -19,6 +19,7 @@ typedef struct {
     ort_session *session;
     const ls_ort_tensor *inputs, *outputs;
     size_t input_count, output_count;
+    bool tiled;
     const char *input_names[LS_MAX_TENSORS], *output_names[LS_MAX_TENSORS];
 } ort_model;
 
@@ -69,11 +70,12 @@ static bool inspect(const ort_api *api, ort_value *value, ort_answer *answer, ch
     return known;
 }
 
-/* Rows come first, or everything is in one column, as scikit-learn's converter leaves it. */
-static bool holds_rows(const ort_answer *answer, uint64_t rows, uint64_t width) {
+/* Unless their order is proven, rows must come first, or everything be in one column, as
+ * scikit-learn's converter leaves it. */
+static bool holds_rows(const ort_answer *answer, uint64_t rows, uint64_t width, bool proven) {
     if (answer->elements != rows * width) return false;
     uint64_t leading = (uint64_t)answer->shape[0];
-    return rows == 1 || leading == rows || leading == answer->elements;
+    return proven || rows == 1 || leading == rows || leading == answer->elements;
 }
 
 static void explain_shape(const ort_answer *answer, const ls_ort_tensor *tensor,
@@ -99,7 +101,7 @@ static ls_verdict copy_outputs(const ort_model *model, const ls_batch *batch, or
                      answer.type, 8 * (int)tensor->dtype);
             return LS_ANSWER_UNFIT;
         }
-        if (!holds_rows(&answer, batch->rows, tensor->width)) {
+        if (!holds_rows(&answer, batch->rows, tensor->width, model->tiled)) {
             explain_shape(&answer, tensor, batch);
             return LS_ANSWER_UNFIT;
         }
@@ -161,7 +163,7 @@ static bool open_session(ort_model *model, const ls_ort_graph *graph, char *mess
         CALL(CreateSessionOptions, &options) &&
         CALL(SetSessionLogSeverityLevel, options, ORT_LOG_FATAL) &&
         CALL(SetIntraOpNumThreads, options, 1) && CALL(SetInterOpNumThreads, options, 1) &&
-        (graph->tile_rows || CALL(DisableMemPattern, options)) &&
+        (model->tiled || CALL(DisableMemPattern, options)) &&
         CALL(CreateSessionFromArray, model->env, graph->model, graph->model_bytes, options,
              &model->session);
     if (options) api->ReleaseSessionOptions(options);
@@ -180,7 +182,8 @@ int ls_ort_create(ls_backend *backend, const ls_ort_graph *graph, char *message)
                          .inputs = graph->inputs,
                          .outputs = graph->outputs,
                          .input_count = graph->input_count,
-                         .output_count = graph->output_count};
+                         .output_count = graph->output_count,
+                         .tiled = graph->tile_rows != 0};
     for (size_t i = 0; i < graph->input_count; i++) model->input_names[i] = graph->inputs[i].name;
     for (size_t i = 0; i < graph->output_count; i++)
         model->output_names[i] = graph->outputs[i].name;

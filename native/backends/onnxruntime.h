@@ -22,7 +22,7 @@ typedef struct {
     /* At most LS_MAX_TENSORS each. They and their names must outlive the backend. */
     const ls_ort_tensor *inputs, *outputs;
     size_t input_count, output_count;
-    uint64_t tile_rows;
+    uint64_t tile_rows; /* not 0 only if each output is proven to hold the rows, in order */
 } ls_ort_graph;
 
 /* Fills in all of `backend` but its estimates. Returns 0, or -1 with the cause in `message`,

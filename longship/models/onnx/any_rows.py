@@ -14,13 +14,37 @@ from numpy.typing import NDArray
 
 from longship.models.onnx.graph import Graph, Node, Obstacle
 from longship.models.onnx.shape_rules import BROADCASTING, RULES, placed_rows, reshape_target
-from longship.models.onnx.values import Call, Rows, at_rows, layout, row_axis, row_size
+from longship.models.onnx.values import Call, Rows, Shape, at_rows, layout, row_axis, row_size
 
 # Adds a constant to the graph, or with `op=` a node, and returns the new tensor's name.
 Add = Callable[..., str]
 
 
-def for_any_rows(call: Call, graph: Graph, add: Add) -> Node:
+class Guesses:
+    """Where the rows lie after each Reshape. In a batch of one, they fit in several places."""
+
+    def __init__(self) -> None:
+        self._planned: list[int] = []
+        self._made: list[tuple[int, int]] = []  # the option taken, and how many there were
+
+    def choose(self, options: list[Shape]) -> Shape:
+        turn = len(self._made)
+        taken = self._planned[turn] if turn < len(self._planned) else 0
+        self._made.append((taken, len(options)))
+        return options[taken]
+
+    def revise(self) -> bool:
+        """Plan to change the latest guess that has an option left, if any has."""
+        while self._made:
+            taken, count = self._made.pop()
+            if taken + 1 < count:
+                self._planned = [*(option for option, _ in self._made), taken + 1]
+                self._made = []
+                return True
+        return False
+
+
+def for_any_rows(call: Call, graph: Graph, add: Add, guesses: Guesses) -> Node:
     """The node itself, or one to take its place."""
     node, rows = call.node, graph.fixed_rows
     if all(row_axis(shape) is None for shape in call.shapes()):
@@ -30,7 +54,7 @@ def for_any_rows(call: Call, graph: Graph, add: Add) -> Node:
     if rows is None:
         return node
     if node.op == "Reshape":
-        return _reshape(call, rows, add)
+        return _reshape(call, rows, add, guesses)
     if node.op == "Expand":
         return _expand(call, rows, add)
     if node.op == "Concat" or node.op in BROADCASTING.split():
@@ -48,14 +72,14 @@ def _squeeze(call: Call, graph: Graph, add: Add) -> Node:
     node = call.node
     if graph.fixed_rows == 1 and Rows() in call.shape():
         # The file does take them away, which is harmless only if no node reads the result.
-        if not any(node.outputs[0] in other.inputs for other in graph.nodes):
+        if node.outputs[0] not in graph.operands:
             return _reshaped(node, call.shape(), add)
         if not call.axes():
             raise Obstacle("takes away the axis of the rows")
     return node if call.axes() else _reshaped(node, RULES["Squeeze"].infer(call), add)
 
 
-def _reshape(call: Call, rows: int, add: Add) -> Node:
+def _reshape(call: Call, rows: int, add: Add, guesses: Guesses) -> Node:
     memory = layout(call.shape())
     target = list(at_rows(reshape_target(call), rows))
     if memory is None:
@@ -66,9 +90,9 @@ def _reshape(call: Call, rows: int, add: Add) -> Node:
     fitting = [shape for shape in shapes if shape and list(at_rows(shape, rows)) == target]
     if not fitting:
         return call.node
-    # One row fits in several places. The least merged axis is most likely the one that was meant.
-    shape = min(fitting, key=lambda s: [(n.outer, n.inner) for n in s if isinstance(n, Rows)])
-    return _reshaped(call.node, shape, add)
+    # The least merged axis is most likely the one that was meant.
+    fitting.sort(key=lambda s: [(n.per_row, n.outer) for n in s if isinstance(n, Rows)])
+    return _reshaped(call.node, guesses.choose(fitting), add)
 
 
 def _expand(call: Call, rows: int, add: Add) -> Node:

@@ -103,7 +103,7 @@ class _Walk:
 
     def _check(self, node: Node, name: str) -> None:
         memory = layout(self._trace.values[name].shape)
-        if memory is None or memory.outer != 1 or not memory.inner or name != node.outputs[0]:
+        if memory is None or memory.outer != 1 or name != node.outputs[0]:
             raise Obstacle("does not give one run of values for each row")
 
     def _step(self, node: Node) -> Step:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from longship.models.onnx.schema import DTYPES, messages, subgraphs
 from longship.plan.programme import Programme
 
 MAX_NODES = 100_000
+
+_GIVE_FLOAT32 = ("LinearRegressor", "SVMRegressor", "TreeEnsembleRegressor", "ZipMap")
 
 # AttributeProto.AttributeType, and the field that holds each.
 _ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 6: "floats", 7: "ints", 8: "strings"}
@@ -60,12 +63,16 @@ class Graph:
     opset: int
     fixed_rows: int | None  # the batch size, if the export fixed it
 
+    @cached_property
+    def operands(self) -> set[str]:
+        return {name for node in self.nodes for name in node.inputs}
+
 
 def bound_graph(model: Any, programme: Programme) -> Graph:
     graph = model.graph
     if len(graph.node) > MAX_NODES:
         raise PlanError(f"a model may have at most {MAX_NODES} nodes, not {len(graph.node)}.")
-    _unzip_probabilities(graph)
+    _mend_classical_outputs(graph)
     initializers = {tensor.name: tensor for tensor in graph.initializer}
     fed = {value.name: value for value in graph.input if value.name not in initializers}
     given = {value.name: value for value in graph.output}
@@ -83,16 +90,17 @@ def bound_graph(model: Any, programme: Programme) -> Graph:
     )
 
 
-def _unzip_probabilities(graph: Any) -> None:
-    """skl2onnx ends a classifier by making a dictionary of each row. Keep the tensor instead."""
+def _mend_classical_outputs(graph: Any) -> None:
+    """skl2onnx turns probabilities into dictionaries, and declares float32 results as float64."""
     outputs = {value.name: value for value in graph.output}
     for node in graph.node:
-        if (node.domain, node.op_type) == ("ai.onnx.ml", "ZipMap"):
+        if node.domain == "ai.onnx.ml" and node.op_type in _GIVE_FLOAT32:
             for name in outputs.keys() & node.output:
+                outputs[name].type.tensor_type.elem_type = messages.TensorProto.FLOAT
+            if node.op_type == "ZipMap":
                 node.domain, node.op_type = "", "Cast"
                 del node.attribute[:]
                 node.attribute.add(name="to", type="INT", i=messages.TensorProto.FLOAT)
-                outputs[name].type.tensor_type.elem_type = messages.TensorProto.FLOAT
 
 
 def _port(binding: Binding, value: Any) -> Port:

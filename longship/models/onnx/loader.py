@@ -11,7 +11,7 @@ from longship.models.onnx.file import read_model
 from longship.models.onnx.fusion import DenseNetwork, dense_network
 from longship.models.onnx.graph import Graph, Obstacle, bound_graph
 from longship.models.onnx.runtime import runtime_backend
-from longship.models.onnx.tracing import Trace
+from longship.models.onnx.tracing import Trace, trace_rows
 from longship.models.onnx.values import layout
 from longship.models.onnx.workload import weight_bytes
 from longship.plan.programme import Programme
@@ -35,7 +35,7 @@ def _load(programme: Programme, model: Any, digest: str) -> LoadedModel:
     graph = bound_graph(model, programme)
     trace, why_not_fused = None, 'the programme asks for backend="onnxruntime"'
     try:
-        trace = Trace(graph)
+        trace = trace_rows(graph)
         _check_traced_outputs(trace)
         if programme.backend != "onnxruntime":
             return _fused(dense_network(trace), graph, digest)

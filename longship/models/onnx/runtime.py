@@ -27,8 +27,9 @@ def runtime_backend(model: Any, graph: Graph, trace: Trace | None) -> NativeBack
 
 
 def _remedy(cause: str, graph: Graph) -> str:
-    if "implementation" in cause and any(port.dtype == "float64" for port in graph.inputs):
-        return "It lacks many operators in float64: export the model in float32."
+    about_types = "implementation" in cause or "tensor(double)" in cause
+    if about_types and any(port.dtype == "float64" for port in graph.inputs):
+        return "Many operators exist only in float32: export the model in that type."
     return "Export the model with standard operators and an opset that it supports, or upgrade it."
 
 
@@ -43,6 +44,7 @@ def _rebuilt(model: Any, graph: Graph, trace: Trace | None) -> Any:
     body.name = "longship"
     body.node.extend(map(_node_proto, (trace or graph).nodes))
     body.initializer.extend(graph.initializers.values())
+    body.sparse_initializer.extend(model.graph.sparse_initializer)
     if trace:
         body.initializer.extend(tensor_of(*added) for added in trace.added_constants.items())
     for port in graph.inputs:

@@ -7,13 +7,23 @@ from typing import Any
 from numpy.typing import NDArray
 
 from longship.models.onnx import folding
-from longship.models.onnx.any_rows import for_any_rows
+from longship.models.onnx.any_rows import Guesses, for_any_rows
 from longship.models.onnx.graph import Graph, Node, Obstacle
 from longship.models.onnx.shape_rules import RULES
-from longship.models.onnx.values import Call, Rows, Shape, Value, at_rows, layout, row_axis
+from longship.models.onnx.values import (
+    Call,
+    Rows,
+    Shape,
+    Value,
+    at_rows,
+    layout,
+    row_axis,
+    row_size,
+)
 
 OLDEST_OPSET = 7  # before it, broadcasting had other rules
 MAX_AXES = 32
+MAX_RETRACED_NODES = 10_000  # in all, over the attempts after a wrong guess
 
 # What a rule runs into on a node that is not valid ONNX. ONNX Runtime then says what is wrong.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -29,10 +39,22 @@ def blaming(culprit: object) -> Iterator[None]:
         raise Obstacle(f"{culprit} has a form that is not understood") from error
 
 
-class Trace:
-    """A graph that is right for any number of rows. Raises `Obstacle` for any other."""
+def trace_rows(graph: Graph) -> "Trace":
+    """Raises `Obstacle` unless the graph keeps rows apart, or can be rewritten to."""
+    guesses, obstacles = Guesses(), []
+    while True:
+        try:
+            return Trace(graph, guesses)
+        except Obstacle as obstacle:
+            obstacles.append(str(obstacle))
+        if len(obstacles) * len(graph.nodes) > MAX_RETRACED_NODES or not guesses.revise():
+            raise Obstacle(obstacles[0])
 
-    def __init__(self, graph: Graph) -> None:
+
+class Trace:
+    """A graph that is right for any number of rows, with what is known of each tensor."""
+
+    def __init__(self, graph: Graph, guesses: Guesses) -> None:
         self.graph = graph
         self.nodes: list[Node] = []  # with the rewrites of `any_rows`
         self.added_constants: dict[str, NDArray[Any]] = {}
@@ -42,7 +64,7 @@ class Trace:
                 self.values[name] = folding.stored(tensor)
         for node in graph.nodes:
             with blaming(node):
-                self._append(for_any_rows(self.call(node), graph, self._add))
+                self._append(for_any_rows(self.call(node), graph, self._add, guesses))
 
     def call(self, node: Node) -> Call:
         values = [self.values[name] if name else None for name in node.inputs]
@@ -105,3 +127,5 @@ def _check(shape: Shape) -> None:
         raise Obstacle("pairs each row with every other")
     if len(shape) > MAX_AXES or not all(type(n) is int and n >= 0 for n in at_rows(shape, 1)):
         raise Obstacle("has a shape that is not understood")
+    if row_axis(shape) is not None and not row_size(shape):
+        raise Obstacle("leaves nothing of a row")

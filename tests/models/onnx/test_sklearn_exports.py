@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from skl2onnx import to_onnx
+from sklearn.ensemble import (
+    GradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, PolynomialFeatures, StandardScaler
+from sklearn.svm import SVR
+from support.loading import assert_close, evaluate, load
+from support.networks import reference
+
+from longship.errors import PlanError
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+X = np.random.default_rng(0).normal(3, 2, size=(5000, 4))
+Y = np.stack([np.sin(X[:, 0]), X[:, 1] * X[:, 2] / 9, X[:, 3]], axis=1)
+
+
+def network(activation="relu"):
+    return MLPRegressor(
+        hidden_layer_sizes=(8, 8), activation=activation, max_iter=5, random_state=0
+    )
+
+
+def forest():
+    return RandomForestRegressor(3, random_state=0)
+
+
+REGRESSORS = {  # with the number of targets, and the backend
+    "network": (network(), 1, "fused"),
+    "network of three targets": (network("tanh"), 3, "fused"),
+    "scaled network": (make_pipeline(StandardScaler(), network("logistic")), 3, "fused"),
+    "linear": (LinearRegression(), 1, "fused"),
+    "scaled ridge": (make_pipeline(MinMaxScaler(), Ridge()), 3, "fused"),
+    "forest": (forest(), 1, "onnxruntime"),
+    "forest of three targets": (make_pipeline(StandardScaler(), forest()), 3, "onnxruntime"),
+    "boosting": (GradientBoostingRegressor(n_estimators=5, random_state=0), 1, "onnxruntime"),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", REGRESSORS)
+def test_regressors(name, dtype):
+    estimator, targets, kind = REGRESSORS[name]
+    estimator.fit(X[:200], Y[:200, :targets].squeeze())
+    model = to_onnx(estimator, X[:1].astype(dtype))
+    loaded = load(model, 4, targets)
+    assert loaded.kind == kind
+    assert loaded.backend.tile_rows
+    (actual,) = evaluate(loaded, a=X)
+    assert_close(actual, estimator.predict(X), 1e-4)
+    if kind == "fused" or dtype == np.float32:  # ONNX Runtime refuses float64 trees as written
+        assert_close(actual, reference(model, X))
+
+
+@pytest.mark.parametrize("estimator", [SVR(), make_pipeline(PolynomialFeatures(), Ridge())])
+def test_other_float32_regressors(estimator):
+    model = to_onnx(estimator.fit(X[:50], Y[:50, 0]), X[:1].astype(np.float32))
+    loaded = load(model, 4, 1)
+    assert loaded.backend.tile_rows
+    assert_close(evaluate(loaded, a=X)[0], reference(model, X))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LogisticRegression(),
+        MLPClassifier(hidden_layer_sizes=(4,), max_iter=5, random_state=0),
+        RandomForestClassifier(3, random_state=0),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_a_classifiers_probabilities(estimator, classes):
+    estimator.fit(X[:200], X[:200, :classes].argmax(axis=1))
+    model = to_onnx(estimator, X[:1].astype(np.float32))
+    loaded = load(model, 4, {"output_probability": classes})
+    assert loaded.backend.tile_rows
+    assert_close(evaluate(loaded, a=X)[0], estimator.predict_proba(X))
+    with pytest.raises(PlanError, match="'output_label' is int64"):
+        load(model, 4, {"output_label": 1})

@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+from support.loading import assert_close, evaluate, load
+from support.networks import reference
+
+from longship.errors import PlanError
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore"),  # the exporters warn about themselves
+    pytest.mark.parametrize("dynamo", [True, False], ids=["dynamo", "legacy"]),
+]
+BATCHES = pytest.mark.parametrize("batch", [1, 3, None], ids=["one row", "three rows", "dynamic"])
+
+RNG = np.random.default_rng(0)
+FIELDS = {"gradU": RNG.normal(size=(4500, 3, 3)), "delta": RNG.normal(size=4500)}
+WIDTHS = {"gradU": 9, "delta": 1}
+
+
+def export(module, path, fields, dynamo, batch, dtype=torch.float32, **options):
+    module.eval().to(dtype)
+    example = tuple(torch.tensor(array[: batch or 2], dtype=dtype) for array in fields.values())
+    if batch is None and dynamo:
+        options["dynamic_shapes"] = tuple({0: "rows"} for _ in fields)
+    elif batch is None:
+        options["dynamic_axes"] = {name: {0: "rows"} for name in fields}
+    path = path / "model.onnx"
+    names = list(fields)
+    torch.onnx.export(module, example, path, dynamo=dynamo, input_names=names, **options)
+    return path
+
+
+def run(module, fields, dtype=torch.float32):
+    with torch.no_grad():
+        return module(*(torch.tensor(array, dtype=dtype) for array in fields.values()))
+
+
+def every_activation():
+    torch.manual_seed(0)
+    norm = nn.BatchNorm1d(24)
+    norm(torch.randn(9, 24))
+    activations = [
+        *(nn.ReLU(), nn.LeakyReLU(0.25), nn.Tanh(), nn.Sigmoid(), nn.GELU(), nn.GELU("tanh")),
+        *(nn.SiLU(), nn.ELU(0.5), nn.Softplus(), nn.Softplus(beta=2), norm, nn.Dropout()),
+    ]
+    layers = [nn.Flatten(), nn.Linear(9, 24)]
+    for activation in activations:
+        layers += [activation, linear := nn.Linear(24, 24)]
+        nn.init.orthogonal_(linear.weight, 1.5)  # keeps the input's mark on the output
+    return nn.Sequential(*layers, nn.Linear(24, 2, bias=False))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "opset", "batch"),
+    [
+        (torch.float32, None, None),
+        (torch.float32, 18, 1),
+        (torch.float64, None, 3),
+        (torch.float64, 18, None),
+    ],
+    ids=str,
+)
+def test_every_activation_is_fused(tmp_path, dynamo, dtype, opset, batch):
+    module, fields = every_activation(), {"gradU": FIELDS["gradU"]}
+    path = export(module, tmp_path, fields, dynamo, batch, dtype, opset_version=opset)
+    assert (tmp_path / "model.onnx.data").exists() == dynamo
+    (actual,) = evaluate(load(path, {"gradU": 9}, 2, "fused"), **fields)
+    # The file holds BatchNorm's epsilon in float32.
+    assert_close(actual, run(module, fields, dtype), 1e-9 if dtype == torch.float64 else None)
+    if (dtype, batch) == (torch.float32, None):
+        assert_close(actual, reference(path, *fields.values()))
+
+
+class Joined(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.randn(10))
+        self.network = nn.Sequential(nn.Linear(10, 16), nn.Tanh(), nn.Linear(16, 1))
+
+    def forward(self, gradient, delta):
+        x = torch.cat([delta[:, None], gradient.view(gradient.shape[0], -1)], dim=1)
+        return (2 * self.network((x - self.mean) / 3) + 1).squeeze()
+
+
+@BATCHES
+def test_named_inputs_that_are_joined(tmp_path, dynamo, batch):
+    module = Joined()
+    path = export(module, tmp_path, FIELDS, dynamo, batch)
+    for backend in ("fused", "onnxruntime"):
+        assert_close(evaluate(load(path, WIDTHS, 1, backend), **FIELDS)[0], run(module, FIELDS))
+
+
+class Closure(nn.Module):
+    """Tensor algebra, attention within a cell, a convolution and two outputs."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.norm = nn.Linear(12, 8), nn.LayerNorm(8)
+        self.attention = nn.MultiheadAttention(4, 2, batch_first=True)
+        self.convolution = nn.Conv1d(2, 2, 3, padding=1)
+
+    def forward(self, gradient, delta):
+        rows = gradient.shape[0]
+        strain = (gradient + gradient.transpose(1, 2)) / 2
+        invariant = torch.einsum("nij,nij->n", strain, strain)
+        scalars = torch.stack([delta, invariant, torch.ones_like(delta)], dim=1)
+        x = self.norm(self.embed(torch.cat([gradient.flatten(1), scalars], dim=1)))
+        tokens = self.convolution(x.view(rows, 2, 4))
+        x = x + self.attention(tokens, tokens, tokens)[0].reshape(rows, -1)
+        first, second = x.softmax(-1).chunk(2, dim=1)
+        stress = strain @ strain * first[:, 0, None, None] + torch.eye(3).expand(rows, 3, 3)
+        return stress, second[:, 1:].norm(dim=1)
+
+
+@BATCHES
+def test_a_graph_that_is_not_dense_is_tiled(tmp_path, dynamo, batch):
+    module = Closure()
+    path = export(module, tmp_path, FIELDS, dynamo, batch, output_names=["stress", "nut"])
+    loaded = load(path, WIDTHS, {"nut": 1, "stress": 9})
+    assert (loaded.kind, loaded.output_fields) == ("onnxruntime", (("stress",), ("nut",)))
+    assert 0 < loaded.backend.tile_rows < 4500, loaded.reason
+    results = evaluate(loaded, **FIELDS)
+    expected = run(module, FIELDS) if batch else reference(path, *FIELDS.values())
+    for actual, wanted in zip(results, expected, strict=True):
+        assert_close(actual, wanted)
+
+
+class Centred(nn.Module):
+    def forward(self, delta):
+        return delta - delta.mean()
+
+
+def test_rows_that_mix_need_a_dynamic_export(tmp_path, dynamo):
+    fields = {"delta": FIELDS["delta"]}
+    with pytest.raises(PlanError, match=r"exactly 3.*dynamic_shapes"):
+        load(export(Centred(), tmp_path, fields, dynamo, 3), 1, 1)
+    loaded = load(export(Centred(), tmp_path, fields, dynamo, None), {"delta": 1}, 1)
+    assert loaded.backend.tile_rows == 0
+    assert_close(evaluate(loaded, **fields)[0], run(Centred(), fields))

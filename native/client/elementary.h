@@ -32,6 +32,15 @@ LS_INLINE double ls_pick(bool condition, double yes, double no) {
     return ls_from_bits((ls_bits(yes) & mask) | (ls_bits(no) & ~mask));
 }
 
+/* As a tree: one long chain of multiplies would leave most of the core waiting. */
+LS_INLINE double ls_polynomial(const double c[12], double x) {
+    double square = x * x, fourth = square * square;
+    double low = (c[0] + c[1] * x) + (c[2] + c[3] * x) * square;
+    double middle = (c[4] + c[5] * x) + (c[6] + c[7] * x) * square;
+    double high = (c[8] + c[9] * x) + (c[10] + c[11] * x) * square;
+    return low + (middle + high * fourth) * fourth;
+}
+
 LS_INLINE double ls_log(double x) {
     bool subnormal = x < 0x1p-1022;
     /* Offset so that the mantissa lands in [sqrt(1/2), sqrt(2)). */
@@ -42,9 +51,10 @@ LS_INLINE double ls_log(double x) {
     double f = ls_from_bits((bits & (UINT64_MAX >> 12)) + half_root) - 1;
 
     /* ln(1 + f) = 2 atanh(s), and 2 s = f - s f. */
-    double s = f / (2 + f), z = s * s, series = 2.0 / 21;
-#pragma GCC unroll 9
-    for (int odd = 19; odd >= 3; odd -= 2) series = series * z + 2.0 / odd;
+    double s = f / (2 + f), z = s * s;
+    static const double terms[] = {2.0 / 3,  2.0 / 5,  2.0 / 7,  2.0 / 9,  2.0 / 11, 2.0 / 13,
+                                   2.0 / 15, 2.0 / 17, 2.0 / 19, 2.0 / 21, 2.0 / 23, 2.0 / 25};
+    double series = ls_polynomial(terms, z);
     double result = exponent * LS_LN2_HEAD + (f - (s * (f - z * series) - exponent * LS_LN2_TAIL));
 
     result = ls_pick(x < __builtin_inf(), result, x);
@@ -70,9 +80,11 @@ LS_INLINE ls_exp_parts ls_split_exp(double x) {
     double whole = (x * 0x1.71547652b82fep0 + LS_ROUNDER) - LS_ROUNDER;
     double half = (whole * 0.5 + LS_ROUNDER) - LS_ROUNDER;
     double r = (x - whole * LS_LN2_HEAD) - whole * LS_LN2_TAIL;
-    double factorial = 6227020800.0, series = 1 / factorial; /* 13! */
-#pragma GCC unroll 11
-    for (int n = 13; n > 2; n--) series = series * r + 1 / (factorial /= n);
+    static const double terms[] = {1.0 / 2,        1.0 / 6,         1.0 / 24,
+                                   1.0 / 120,      1.0 / 720,       1.0 / 5040,
+                                   1.0 / 40320,    1.0 / 362880,    1.0 / 3628800,
+                                   1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800};
+    double series = ls_polynomial(terms, r);
     return (ls_exp_parts){r + r * r * series, ls_two_to(half), ls_two_to(whole - half)};
 }
 

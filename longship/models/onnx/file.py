@@ -71,11 +71,19 @@ def _parse(content: bytes, label: str) -> Any:
         )
     try:
         model = messages.ModelProto.FromString(content)
-        if model.HasField("graph") and model.opset_import:
+        if model.HasField("graph") and model.opset_import and _has_text_names(model.graph):
             return model
     except DecodeError:
         pass
     raise PlanError(f"{label} is truncated, or not an ONNX model. Export or copy it again.")
+
+
+def _has_text_names(graph: Any) -> bool:
+    """Protobuf returns bytes for a string that is not UTF-8."""
+    names = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
+    for node in graph.node:
+        names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+    return all(isinstance(name, str) for name in names)
 
 
 def _tensors(model: Any) -> Iterator[Any]:

@@ -8,7 +8,7 @@ from longship.models.onnx.schema import DTYPES
 from longship.models.onnx.tracing import Trace
 from longship.models.onnx.values import row_size
 
-CACHE_BYTES = 512 << 10  # about one core's second-level cache
+CACHE_BYTES = 1 << 20  # about a second-level cache. Less loses more to the cost of each run
 LIVE_TENSORS = 3  # a node's operands and result
 MAX_TILE_ROWS = 4096
 

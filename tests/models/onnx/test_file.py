@@ -30,10 +30,11 @@ def split(tmp_path):
         (b"", "is empty"),
         (CONTENT[:200], "truncated, or not an ONNX model"),
         (b"T,rate\n300,0.1\n", "not an ONNX model"),
+        (CONTENT.replace(b"tanh1", b"tanh\xff"), "not an ONNX model"),
         (b"PK\x03\x04....", "torch.onnx.export"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
     ],
-    ids=["empty", "truncated", "text", "zip", "lfs"],
+    ids=["empty", "truncated", "text", "damaged name", "zip", "lfs"],
 )
 def test_a_file_that_is_no_model(tmp_path, content, message):
     (path := tmp_path / "model.onnx").write_bytes(content)

@@ -28,7 +28,7 @@ class PeerFailure(LongshipError):
     """The run is over. The message is the first cause."""
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, summary_length: int = 4000) -> str:
     """The exception on its first line, then where it came from, innermost frame first."""
     lines: list[str] = []
     link: BaseException | None = error
@@ -36,6 +36,8 @@ def describe(error: BaseException) -> str:
         if link is None:
             break
         summary = "".join(traceback.format_exception_only(link)).strip()
+        if len(summary) > summary_length:
+            summary = summary[:summary_length] + " [cut]"
         lines.append(("  after " if lines else "") + summary.removeprefix(f"{__name__}."))
         frames = traceback.extract_tb(link.__traceback__)
         theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)]
@@ -43,5 +45,8 @@ def describe(error: BaseException) -> str:
             f"    at {frame.filename}:{frame.lineno}, in {frame.name}"
             for frame in (theirs or frames)[: -_MOST_FRAMES - 1 : -1]
         ]
-        link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+        if isinstance(link, BaseExceptionGroup):
+            link = link.exceptions[0]
+        else:
+            link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
     return "\n".join(lines)

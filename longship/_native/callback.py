@@ -1,5 +1,6 @@
 """Backends whose evaluation is a Python function."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,7 +41,8 @@ def ls_python_evaluate(handle: Any, batch: Any) -> int:
     except ResponseRejected as error:
         verdict, message = lib.LS_ANSWER_UNFIT, str(error)
     except BaseException as error:
-        verdict, message = lib.LS_MODEL_FAILED, describe(error)
+        traceback.print_exception(error)  # whole, in the host's log
+        verdict, message = lib.LS_MODEL_FAILED, describe(error, summary_length=800)
     text = message.encode(errors="backslashreplace")[: lib.LS_MESSAGE_BYTES - 1] + b"\0"
     ffi.memmove(batch.message, text, len(text))
     return int(verdict)

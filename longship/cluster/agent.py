@@ -28,9 +28,10 @@ class Agent:
     ) -> None:
         assert crew.agents is not None
         self.address = f"longship-watchdog-{secrets.token_hex(12)}"
+        run_name = crew.agents.bcast(secrets.token_hex(6))
         self._node = crew.node_name
-        self._grace = options.grace
         try:
+            children.fill_standard_descriptors()
             self._control, theirs = Pipe()
             with theirs, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
                 listener.bind("\0" + self.address)
@@ -42,6 +43,7 @@ class Agent:
                     rank_count=crew.everyone.size,
                     pids=pids,
                     run_dir=str(run_dir),
+                    run_name=run_name,
                     grace=options.grace,
                     timeout=options.timeout,
                     listener=listener.fileno(),
@@ -83,13 +85,15 @@ class Agent:
         gone = Cause("failed", f"the ModelHost on {self._node} went away")
         return lifeline.cause(wait=2.0) or lifeline.fail(gone)
 
-    def finish(self) -> None:
-        """Once every rank has left: waits until the node has no process of ours."""
+    def finish(self, seconds: float) -> None:
+        """Waits that long for the node to have no process of ours."""
         self._control.close()
-        with suppress(subprocess.TimeoutExpired):
-            if self._watchdog.wait(self._grace + 3) == 0:
-                return
-        # It did not clear up, but its descendants are still in its process group.
-        with suppress(ProcessLookupError):
-            os.killpg(self._watchdog.pid, signal.SIGKILL)
-        self._watchdog.wait()
+        reaper = threading.Thread(target=self._reap, daemon=True)
+        reaper.start()
+        reaper.join(max(seconds, 0.05))
+
+    def _reap(self) -> None:
+        if self._watchdog.wait() != 0:
+            # It did not clear up, but its descendants are still in its process group.
+            with suppress(ProcessLookupError):
+                os.killpg(self._watchdog.pid, signal.SIGKILL)

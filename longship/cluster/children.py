@@ -49,6 +49,13 @@ def host_environment() -> dict[str, str]:
     }
 
 
+def fill_standard_descriptors() -> None:
+    """A descriptor meant for a child would be overwritten there, were it 0, 1 or 2."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 def die_with(parent: int) -> None:
     """For preexec_fn."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))

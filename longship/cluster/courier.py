@@ -22,12 +22,15 @@ class Courier:
         self._agents = agents
         self._lifeline = lifeline
         self._ending = threading.Event()
+        self._given_up = False
         self._thread = threading.Thread(target=self._run, name="longship-agent", daemon=True)
         self._thread.start()
 
-    def finish(self) -> None:
-        """Collective over the agents."""
+    def finish(self, seconds: float | None) -> None:
+        """Waits that long for the other agents to end too."""
         self._ending.set()
+        self._thread.join(seconds)
+        self._given_up = True
         self._thread.join()
         self._lifeline.leave()
 
@@ -38,7 +41,7 @@ class Courier:
         sends: list[Request] = []
         for pause in pauses(_LONGEST_PAUSE):
             ending = self._ending.wait(pause)
-            if mpi.Is_finalized():
+            if self._given_up:
                 return
             cause = self._lifeline.cause(0.0005 if ending else 0.0)
             while unheard and (message := agents.improbe()):

@@ -18,10 +18,9 @@ Sums = Mapping[str, Mapping[str, int]]  # by programme
 
 
 def come_home(run: Underway, rank_sums: Sums) -> Telemetry | None:
-    """After an exception, the voyage must be abandoned; otherwise ended."""
+    """Once every rank has met. After an exception, abandon the voyage; otherwise end it."""
     voyage = run.voyage
     crew, options = voyage.crew, voyage.options
-    voyage.meet()
     host_sums = None
     if voyage.agent:
         patience = max(options.timeout, 5.0)

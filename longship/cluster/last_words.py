@@ -1,5 +1,6 @@
 """What a rank does when a run's failure reaches the top of its program uncaught."""
 
+import atexit
 import signal
 import sys
 from types import TracebackType
@@ -15,6 +16,8 @@ def on_escape(error: _Error, *, silent: bool, die_after: float | None) -> _Error
     `silent`: the cause is printed elsewhere, and a traceback from every rank would bury it.
     `die_after`: MPI_Finalize would wait for ever if another rank caught its error and went on.
     """
+    if isinstance(error, SystemExit) and die_after is not None:  # which no hook ever sees
+        atexit.register(_die, die_after)
     vars(error)[_MARK] = silent, die_after
     if not isinstance(sys.excepthook, _Hook):
         sys.excepthook = _Hook()
@@ -32,5 +35,9 @@ class _Hook:
         if not silent:
             self._previous(kind, error, trace)
         if die_after is not None:
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.setitimer(signal.ITIMER_REAL, die_after)
+            _die(die_after)
+
+
+def _die(after: float) -> None:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, after)

@@ -46,8 +46,12 @@ class Lifeline:
         """Ends the run on this node, for a cause that another node has recorded."""
         letters.send(self._socket, "heard", " ".join(cause))
 
-    def leave(self) -> None:
+    def leave(self, wait: float = 0.0) -> None:
+        """Waits that long for the watchdog to end, which it does when every rank has left."""
         letters.send(self._socket, "left")
+        hang_up = select.poll()
+        hang_up.register(self._socket, select.POLLHUP)
+        hang_up.poll(wait * 1000)
         self._socket.close()
 
     def _record_alone(self, cause: Cause) -> Cause:

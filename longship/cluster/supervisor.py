@@ -12,7 +12,7 @@ from longship.cluster.lifeline import Lifeline
 from longship.cluster.mpi import Crew, wait_for
 from longship.cluster.shipping import pickle_programme
 from longship.cluster.voyage import Voyage
-from longship.errors import PeerFailure, PlanError
+from longship.errors import PeerFailure, PlanError, describe
 from longship.plan.contract import fingerprint
 from longship.plan.options import Options
 from longship.plan.orders import Endpoint, HostOrder, HostReady
@@ -96,6 +96,8 @@ def _agree(crew: Crew, plan: Plan | PlanError) -> tuple[Path, Options, dict[str,
             verdict = open_run_folder(plan.run_dir, len(summaries)), plan.options
         except PlanError as refusal:
             verdict = refusal
+        except Exception as error:  # no watchdog runs yet, and the others wait for a verdict
+            verdict = PlanError(f"the plan could not be prepared: {describe(error)}")
     verdict = crew.everyone.bcast(verdict)
     if isinstance(verdict, PlanError):
         raise verdict
@@ -127,7 +129,7 @@ def _start_processes(crew: Crew, run_dir: Path, options: Options) -> Voyage:
         if address:
             Lifeline(address, crew.everyone.rank, run_dir, crew.everyone.size).leave()
         if agent:
-            agent.finish()
+            agent.finish(5.0)
         raise PlanError(trouble)
     return Voyage(crew, agent, address, run_dir, options)
 

@@ -6,7 +6,8 @@ any rank's GIL, and has a session of its own, so it outlives ranks that a launch
 Letters to it:   here RANK | failed CAUSE | cancelled CAUSE | heard STATUS CAUSE | left | dismissed
 Letters from it: failed CAUSE | cancelled CAUSE, once, to everyone
 
-After a failure the host is killed at once, and ranks that have not left when `grace` ends.
+After a failure the host is killed at once. When `grace` ends so are the node's ranks, unless every
+rank of every node has left the run by then.
 """
 
 import json
@@ -22,7 +23,7 @@ from typing import NamedTuple
 
 from longship.cluster import children, letters
 from longship.cluster.watched_host import WatchedHost
-from longship.records.report import Cause, claim_first_cause, claimed_cause
+from longship.records.report import Cause, claim_first_cause, claimed_cause, count_nodes_left
 
 _TICK = 0.25
 _FOLDER_LOOKS_A_SECOND = 200  # by all nodes together, to spare the file system
@@ -36,6 +37,7 @@ class Watch(NamedTuple):
     rank_count: int
     pids: list[tuple[int, int]]  # rank and pid, on this node
     run_dir: str
+    run_name: str  # tells this run from others in the same folder
     grace: float
     timeout: float
     listener: int
@@ -55,13 +57,15 @@ class _Watchdog:
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
         self._run_dir = Path(watch.run_dir)
-        self._aboard = dict(watch.pids)
+        self._alive = dict(watch.pids)
+        self._aboard = set(self._alive)  # a rank that dies never leaves
         self._peers: dict[socket.socket, int | None] = {}
         self._cause: Cause | None = None
         self._was_first = False
         self._consequences: dict[str, list[int]] = {}
         self._deadline = float("inf")
         self._next_tick = self._next_folder_look = 0.0
+        self._folder_pause = watch.node_count / _FOLDER_LOOKS_A_SECOND
         self._selector = selectors.DefaultSelector()
 
         listener = socket.socket(fileno=watch.listener)
@@ -79,18 +83,28 @@ class _Watchdog:
         self._add_peer(self._host.alarm)
 
     def run(self) -> None:
+        doomed = self._alive
         try:
-            while self._aboard and (now := time.monotonic()) < self._deadline:
+            while self._alive and (now := time.monotonic()) < self._deadline:
+                if self._everyone_has_left():
+                    doomed = {}
+                    break
                 if now >= self._next_tick:
                     self._next_tick = now + _TICK
                     self._look_around(now)
-                wait = min(self._next_tick, self._deadline) - now
-                for key, _ in self._selector.select(wait):
+                next_look = self._next_tick if self._aboard else now + self._folder_pause
+                for key, _ in self._selector.select(min(next_look, self._deadline) - now):
                     key.data(key.fileobj)
             if self._cause is None:
-                self._host.wait(max(self._watch.grace, _LAST_RITES))
+                self._host.wait(2 * _LAST_RITES)
         finally:
-            self._clear_the_node()
+            self._clear_the_node(doomed if self._watch.rank_count > 1 else {})
+
+    def _everyone_has_left(self) -> bool:
+        watch = self._watch
+        if self._aboard or self._cause is None or watch.node_count == 1:
+            return not self._aboard
+        return count_nodes_left(self._run_dir, watch.run_name, watch.node_index) == watch.node_count
 
     def _add_peer(self, peer: socket.socket) -> None:
         self._peers[peer] = None
@@ -122,16 +136,18 @@ class _Watchdog:
             case "dismissed":
                 self._host.dismissed = True
             case "left" if rank is not None:
-                self._aboard.pop(rank, None)
+                self._aboard.discard(rank)
             case "":
                 self._selector.unregister(peer)
                 del self._peers[peer]
                 peer.close()
-                if rank is not None and rank in self._aboard:
+                if rank is not None and rank in self._aboard and rank in self._alive:
                     self._mourn(rank)
 
     def _mourn(self, rank: int) -> None:
-        pid = self._aboard.pop(rank)
+        pid = self._alive.pop(rank)
+        if rank not in self._aboard:
+            return
         if self._cause:
             self._consequences.setdefault("ended", []).append(rank)
         # The launcher may have reaped it already, and then prints the status itself.
@@ -163,16 +179,16 @@ class _Watchdog:
     def _look_around(self, now: float) -> None:
         self._check_host()
         # End-of-file is missed if a forked child of the rank still holds its socket.
-        for rank, pid in list(self._aboard.items()):
+        for rank, pid in list(self._alive.items()):
             try:
                 os.kill(pid, 0)
             except OSError:
                 self._hear_the_living()
-                if rank in self._aboard:
+                if rank in self._alive:
                     self._mourn(rank)
         # The way that news travels when the agents cannot speak.
         if self._watch.node_count > 1 and not self._cause and now >= self._next_folder_look:
-            self._next_folder_look = now + self._watch.node_count / _FOLDER_LOOKS_A_SECOND
+            self._next_folder_look = now + self._folder_pause
             if cause := claimed_cause(self._run_dir):
                 self._tear_down(cause)
 
@@ -197,12 +213,11 @@ class _Watchdog:
         for peer in self._peers:
             letters.send(peer, *cause)
 
-    def _clear_the_node(self) -> None:
-        doomed = self._aboard if self._watch.rank_count > 1 else {}
+    def _clear_the_node(self, doomed: dict[int, int]) -> None:
         if doomed:
             fate = f"killed when the grace of {self._watch.grace:g} s ended"
             self._consequences[fate] = list(doomed)
-        if self._was_first and self._consequences:
+        if self._was_first and self._consequences and self._watch.rank_count > 1:
             fates = "; ".join(f"{_listed(who)} {fate}" for fate, who in self._consequences.items())
             announce(f"as a consequence, on {self._watch.node}: {fates}")
         # The ranks go last: once they have, the launcher may end this process too.

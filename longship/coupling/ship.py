@@ -1,8 +1,7 @@
 """Longship.launch, and the ship that it returns."""
 
-import atexit
+import math
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
@@ -12,6 +11,7 @@ from longship._native.client import Port, PortSpec
 from longship.cluster.homecoming import come_home
 from longship.cluster.supervisor import Host, Plan, Underway, set_out
 from longship.coupling.checks import check_threads, checked_comm, checked_programmes
+from longship.coupling.loose_ends import LooseEnds
 from longship.errors import FieldError, LongshipError, PlanError
 from longship.plan.options import Options, count, seconds, size
 from longship.plan.programme import Programme
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 _STARTUP_TIMEOUT = 600.0
+_SOUND_EXIT_SECONDS = 1.0  # sys.exit(0) is a sound end if every rank gets there at once
 
 
 class BoundExchange(Protocol):
@@ -85,10 +86,9 @@ class Longship:
         self.comm, self.is_solver = comm, True
         self.hosts, self.run_dir, self.telemetry = run.hosts, run.voyage.run_dir, None
         self._run = run
-        self._pid = os.getpid()
         self._closed = False
         self._ports: dict[str, Port] = {}
-        atexit.register(self._close_at_exit)
+        self._loose_ends = LooseEnds(self._close_unasked, self._forget)
         try:
             for programme in programmes:
                 self._ports[programme.name] = self._open_port(programme)
@@ -163,25 +163,38 @@ class Longship:
 
     def _give_up(self, message: str, host_lost: bool) -> LongshipError:
         if self._closed and self._run.voyage.cause is None:
-            return LongshipError(f"{message} Exchange inside the `with` block.")
+            return LongshipError(
+                f"{message} Exchange inside the `with` block, and not in a forked child."
+            )
         return self._run.voyage.give_up(message, host_lost)
 
-    def _close_at_exit(self) -> None:
-        self._leave(getattr(sys, "last_value", None))
+    def _close_unasked(self, error: BaseException | None) -> None:
+        # This may be a sound end, or a sys.exit that leaves the others in a collective.
+        self._leave(error, patience=self._run.voyage.options.startup_timeout)
 
-    def _leave(self, error: BaseException | None) -> None:
-        if self._closed or os.getpid() != self._pid:
-            return
+    def _forget(self) -> None:
         self._closed = True
-        atexit.unregister(self._close_at_exit)
         for port in self._ports.values():
             port.close()
+
+    def _leave(self, error: BaseException | None, patience: float = math.inf) -> None:
+        if self._closed:
+            return
+        self._forget()
+        self._loose_ends.untie()
         voyage = self._run.voyage
-        if error is not None:
+        if isinstance(error, SystemExit) and not error.code:
+            patience = _SOUND_EXIT_SECONDS
+        elif error is not None:
             voyage.blame(error)
             voyage.abandon()
             return
         try:
+            if not voyage.meet(patience):
+                raise error or voyage.give_up(
+                    f"rank {voyage.rank} ended without closing its ship, and the others did not "
+                    "follow. Use the ship in a `with` block."
+                )
             sums = {name: port.telemetry() for name, port in self._ports.items()}
             self.telemetry = come_home(self._run, sums)
         except BaseException as trouble:

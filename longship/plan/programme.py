@@ -37,7 +37,7 @@ class Programme:
         _check_name(name, "a programme's name")
         if isinstance(model, str | os.PathLike):
             # The host may start after the solver has changed its folder.
-            model = Path(model).expanduser().absolute()
+            model = Path(os.path.expanduser(model)).absolute()
         backend = backend or "auto"
         if backend not in _BACKENDS:
             raise PlanError(f"{name}: backend must be one of {_BACKENDS}, not {backend!r}")

@@ -72,3 +72,15 @@ def claim_first_cause(run_dir: Path, cause: Cause, ranks: int) -> bool:
     except OSError:  # a full disk must not silence the cause, nor stop the teardown
         pass
     return True
+
+
+def count_nodes_left(run_dir: Path, run_name: str, node: int) -> int:
+    """Notes that this node's ranks have all left a failed run, and counts the nodes that have."""
+    folder = run_dir / f".left-{run_name}"
+    try:
+        if not (folder / str(node)).exists():
+            folder.mkdir(exist_ok=True)
+            (folder / str(node)).touch()
+        return len(list(folder.iterdir()))
+    except OSError:
+        return 0

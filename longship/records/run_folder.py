@@ -15,7 +15,7 @@ def open_run_folder(given: str | os.PathLike[str] | None, ranks: int) -> Path:
         if given is None:
             run_dir = _next_numbered(Path("runs").absolute())
         else:
-            run_dir = Path(given).expanduser().absolute()
+            run_dir = Path(os.path.expanduser(given)).absolute()
             run_dir.mkdir(parents=True, exist_ok=True)
         for stale in FIRST_CAUSE, TELEMETRY:
             (run_dir / stale).unlink(missing_ok=True)

@@ -57,7 +57,8 @@ static ls_status take_welcome(ls_link *link) {
 }
 
 ls_status ls_link_open(ls_link *link, const ls_port_spec *spec) {
-    *link = (ls_link){.socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
+    *link =
+        (ls_link){.socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), .opener = getpid()};
     if (link->socket < 0) return LS_NO_RESOURCES;
     ls_status status = introduce(link->socket, spec);
     if (status == LS_OK) status = take_welcome(link);
@@ -72,7 +73,7 @@ void ls_link_close(ls_link *link) {
     munmap(link->doorbell, sizeof *link->doorbell);
     close(link->memfd);
     /* A forked child may hold the descriptor too, and the host must see the end now. */
-    shutdown(link->socket, SHUT_RDWR);
+    if (getpid() == link->opener) shutdown(link->socket, SHUT_RDWR);
     close(link->socket);
     *link = (ls_link){0};
 }

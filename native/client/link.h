@@ -9,6 +9,7 @@ typedef struct {
     ls_control *control; /* NULL while closed */
     ls_doorbell *doorbell;
     int socket, memfd;
+    pid_t opener;
     uint32_t spins;
     ls_mapping payload;
 } ls_link;

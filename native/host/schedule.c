@@ -50,6 +50,15 @@ static offer offer_of(const ls_seat *seat) {
     return core;
 }
 
+/* Only the home worker hears the rank, and an uncut request would keep it from listening. */
+static bool better_left_to_another(const ls_worker *worker, const ls_connection *job) {
+    const ls_seat *seat = worker->seat;
+    if (worker != seat->workers || job->programme->spec.backend.tile_rows) return false;
+    for (uint32_t i = 1; i < seat->worker_count; i++)
+        if (!seat->workers[i].job) return true;
+    return false;
+}
+
 ls_connection *ls_pick_job(ls_worker *worker) {
     ls_host *host = worker->host;
     if (TAILQ_EMPTY(&host->jobs)) return NULL;
@@ -69,6 +78,7 @@ ls_connection *ls_pick_job(ls_worker *worker) {
             if (job->workers) continue;
             break; /* smaller jobs could overtake it for ever */
         }
+        if (better_left_to_another(worker, job)) continue;
         if (job->seat == worker->seat) return job;
         bool shareable = job->tile_count > 1 && job->ticket < core.help_before;
         if (!oldest && (shareable || core.blocked)) oldest = job;

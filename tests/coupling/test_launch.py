@@ -4,6 +4,7 @@ import json
 import os
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -74,9 +75,10 @@ def weighted(x):
     return x * WEIGHTS["factor"]
 
 
-def test_a_model_sees_its_modules_globals_as_they_were_at_launch(tmp_path):
+@pytest.mark.parametrize("model", [weighted, partial(weighted)])
+def test_a_model_sees_its_modules_globals_as_they_were_at_launch(tmp_path, model):
     WEIGHTS["factor"] = 5.0
-    with Longship.launch(Programme("p", weighted, {"x": 1}, {"y": 1}), run_dir=tmp_path) as ship:
+    with Longship.launch(Programme("p", model, {"x": 1}, {"y": 1}), run_dir=tmp_path) as ship:
         ship.exchange("p", arrays := fields())
     assert arrays["y"][0] == 5
 

@@ -199,3 +199,80 @@ with Longship.launch(slow, run_dir="run") as ship:
     outcome = run_job(PREAMBLE + driver, tmp_path, limit=20)
     assert outcome.report["status"] == "cancelled"
     assert not outcome.leftovers
+
+
+@pytest.mark.parametrize(
+    "driver",
+    [
+        """
+try:
+    with Longship.launch(programme, run_dir="run", grace=1) as ship:
+        if world.rank == 1:
+            sys.exit("bad mesh")
+except PeerFailure:
+    world.Barrier()
+""",
+        """
+ship = Longship.launch(programme, run_dir="run", grace=1, startup_timeout=4)
+if world.rank == 1:
+    sys.exit("bad mesh")
+world.Barrier()
+""",
+        """
+with Longship.launch(programme, comm=MPI.COMM_SELF, grace=1) as ship:
+    if world.rank == 1:
+        raise KeyError("bad mesh")
+    world.Barrier()
+""",
+        """
+with Longship.launch(programme, run_dir="run", grace=1) as ship:
+    if world.rank == 1:
+        sys.exit(0)
+    world.Barrier()
+""",
+    ],
+    ids=["exit beside a handler", "exit with no block", "a ship a rank", "exit 0"],
+)
+def test_one_ranks_exit_leaves_no_peer_waiting(tmp_path, driver):
+    outcome = run_job(PREAMBLE + driver, tmp_path, ranks=2, limit=20)
+    assert outcome.status != 0
+    assert not outcome.leftovers
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_ranks_that_leave_at_different_times_all_live(tmp_path, nodes):
+    driver = """
+try:
+    with Longship.launch(programme, run_dir="run", grace=3) as ship:
+        if world.rank == 1:
+            raise ExceptionGroup("tasks", [KeyError("lost")])
+        time.sleep(1.5)
+except (ExceptionGroup, PeerFailure):
+    ctypes.PyDLL(None).sleep(3)
+world.Barrier()
+"""
+    outcome = succeed(PREAMBLE + driver, tmp_path, ranks=2, nodes=nodes)
+    assert "KeyError: 'lost'" in outcome.report["cause"]
+
+
+@pytest.mark.parametrize("ending", ["sys.exit(0)", "MPI.Finalize()"])
+def test_every_rank_may_end_inside_the_block(tmp_path, ending):
+    driver = f"with Longship.launch(programme, run_dir='run') as ship:\n    {ending}"
+    assert succeed(PREAMBLE + driver, tmp_path, ranks=2, nodes=2).report["status"] == "ok"
+
+
+def test_a_forked_child_neither_uses_nor_breaks_the_ship(tmp_path):
+    driver = """
+with Longship.launch(programme, run_dir="run") as ship:
+    exchange = ship.bind("p", fields)
+    if not os.fork():
+        try:
+            exchange()
+        except LongshipError as error:
+            os._exit(7 if "forked" in str(error) else 1)
+        os._exit(0)
+    assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+    exchange()
+assert fields["y"].all()
+"""
+    assert succeed(PREAMBLE + driver, tmp_path).report["status"] == "ok"

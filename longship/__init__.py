@@ -7,24 +7,44 @@ from longship.errors import FieldError, LongshipError, PeerFailure, PlanError, R
 
 if TYPE_CHECKING:
     from longship.coupling.ship import Longship
+    from longship.plan.bypass import Bypass
+    from longship.plan.capabilities import Capabilities
     from longship.plan.field import Field
+    from longship.plan.mesh import Mesh
+    from longship.plan.plugin import Plugin
     from longship.plan.programme import Programme
     from longship.plan.scale import Scale
+    from longship.plan.stateful import StatefulEngineBackend, TransactionalEngine
+    from longship.plan.table import Table
 
 __all__ = [
+    "Bypass",
+    "Capabilities",
     "Field",
     "FieldError",
     "Longship",
     "LongshipError",
+    "Mesh",
     "PeerFailure",
     "PlanError",
+    "Plugin",
     "Programme",
     "ResponseRejected",
     "Scale",
+    "StatefulEngineBackend",
+    "Table",
+    "TransactionalEngine",
 ]
 
 # Loaded on first use, so that the watchdog and the command line start without NumPy.
 _HOMES = {
+    "Bypass": "plan.bypass",
+    "Capabilities": "plan.capabilities",
+    "Mesh": "plan.mesh",
+    "Plugin": "plan.plugin",
+    "StatefulEngineBackend": "plan.stateful",
+    "Table": "plan.table",
+    "TransactionalEngine": "plan.stateful",
     "Field": "plan.field",
     "Longship": "coupling.ship",
     "Programme": "plan.programme",

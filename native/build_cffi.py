@@ -17,6 +17,9 @@ BOUND_HEADERS = [
     "host/host.h",
     "kernels/layer.h",
     "backends/dense.h",
+    "backends/table.h",
+    "backends/plugin.h",
+    "equation/equation.h",
 ]
 
 PYTHON_CALLBACKS = 'extern "Python" ls_verdict ls_python_evaluate(void *, const ls_batch *);'

@@ -55,11 +55,13 @@ class NativeBackend:
         workspace = ffi.from_buffer(padded[-padded.ctypes.data % 64 :])
         request = ffi.new("ls_identity *", {"exchange": 1, "rows": rows})
         message = ffi.new("char[]", lib.LS_MESSAGE_BYTES)
+        usage = ffi.new("ls_usage *")
         step = self.tile_rows or max(rows, 1)
         for first in range(0, rows, step):
             reads = ffi.new("void *[]", [ffi.from_buffer(array[first:]) for array in sources])
             writes = ffi.new("void *[]", [ffi.from_buffer(array[first:]) for array in results])
             tile = [request, min(step, rows - first), reads, writes, workspace, message]
+            tile += [usage, 1, True]
             verdict = self.struct.evaluate(self.struct.model, ffi.new("ls_batch *", tile))
             if verdict != lib.LS_EVALUATED:
                 error = ResponseRejected if verdict == lib.LS_ANSWER_UNFIT else PeerFailure

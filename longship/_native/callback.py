@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,18 @@ from longship._native._core import ffi, lib
 from longship._native.backend import NativeBackend, TensorType
 from longship.errors import ResponseRejected, describe
 
-# Reads the inputs and fills the outputs. It must keep neither: they are the request's own memory.
-# ResponseRejected rejects this response; any other exception ends the run.
-Evaluate = Callable[[list[NDArray[Any]], list[NDArray[Any]]], None]
+
+class Batch(NamedTuple):
+    """The request's own memory, so nothing of it may be kept."""
+
+    inputs: list[NDArray[Any]]
+    outputs: list[NDArray[Any]]
+    request: Any  # an ls_identity
+    threads: int
+
+
+# Fills the outputs. ResponseRejected rejects this response; any other exception ends the run.
+Evaluate = Callable[[Batch], None]
 
 
 def callback_backend(
@@ -36,7 +45,8 @@ def ls_python_evaluate(handle: Any, batch: Any) -> int:
     evaluate, inputs, outputs = ffi.from_handle(handle)
     try:
         rows = batch.rows
-        evaluate(_arrays(batch.inputs, inputs, rows), _arrays(batch.outputs, outputs, rows))
+        reads, writes = _arrays(batch.inputs, inputs, rows), _arrays(batch.outputs, outputs, rows)
+        evaluate(Batch(reads, writes, batch.request, batch.threads))
         return int(lib.LS_EVALUATED)
     except ResponseRejected as error:
         verdict, message = lib.LS_ANSWER_UNFIT, str(error)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from longship._native.backend import TensorType
-from longship._native.callback import callback_backend
+from longship._native.callback import Batch, callback_backend
 from longship.errors import ResponseRejected
 from longship.models.loaded import LoadedModel
 from longship.plan.field import Field
@@ -15,9 +15,9 @@ from longship.plan.programme import Programme
 
 
 def load_function(programme: Programme) -> LoadedModel:
-    def evaluate(inputs: list[NDArray[Any]], outputs: list[NDArray[Any]]) -> None:
+    def evaluate(batch: Batch) -> None:
         # A copy, because the model may keep its argument and the request's memory will go.
-        store_answer(programme.model(inputs[0].copy()), programme.outputs, outputs[0])
+        store_answer(programme.model(batch.inputs[0].copy()), programme.outputs, batch.outputs[0])
 
     return LoadedModel(
         backend=callback_backend(evaluate, [joined(programme.inputs)], [joined(programme.outputs)]),

@@ -1,27 +1,30 @@
 """Picks the backend for a programme's model."""
 
-from pathlib import Path
-
 from longship.errors import PlanError
-from longship.models.function import load_function
+from longship.models.declared import as_declared
+from longship.models.learned import load_learned
 from longship.models.loaded import LoadedModel
+from longship.models.plugin import load_plugin
+from longship.models.stateful import load_stateful
+from longship.models.table import load_table
+from longship.plan.plugin import Plugin
 from longship.plan.programme import Programme
+from longship.plan.stateful import StatefulEngineBackend, TransactionalEngine
+from longship.plan.table import Table
 
 
 def load_model(programme: Programme) -> LoadedModel:
-    model = programme.model
-    if isinstance(model, Path):
-        from longship.models.onnx import load_onnx  # slow to import
-
-        return load_onnx(programme, model)
+    match programme.model:
+        case Table():
+            load = load_table
+        case Plugin():
+            load = load_plugin
+        case StatefulEngineBackend() | TransactionalEngine():
+            load = load_stateful
+        case _:
+            return as_declared(programme, load_learned(programme))
     if programme.backend != "auto":
         raise PlanError(
-            f"{programme.name}: backend={programme.backend!r} is only for ONNX files. "
-            "Leave it out, or export the model to ONNX."
+            f"{programme.name}: backend={programme.backend!r} is only for ONNX files. Leave it out."
         )
-    if callable(model):
-        return load_function(programme)
-    raise PlanError(
-        f"{programme.name}: a {type(model).__name__} cannot be a model. "
-        "Pass the path of an ONNX file, or a callable."
-    )
+    return as_declared(programme, load(programme))

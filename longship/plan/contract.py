@@ -14,7 +14,13 @@ Joined = tuple[tuple[str, ...], ...]  # for each tensor, the fields in it
 
 def fingerprint(programme: Programme) -> str:
     """Of everything but the model, which only rank 0's copy supplies."""
-    declared = (programme.name, list(programme.inputs.items()), list(programme.outputs.items()))
+    declared = (
+        programme.name,
+        *(list(fields.items()) for fields in (programme.inputs, programme.outputs)),
+        list(programme.transports),
+        programme.bypass,
+        dict(programme.fallback),
+    )
     return hashlib.sha256(repr(declared).encode()).hexdigest()
 
 

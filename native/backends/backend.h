@@ -10,14 +10,24 @@ typedef enum {
     LS_MODEL_FAILED = 2  /* the run is over */
 } ls_verdict;
 
+/* What a backend tells the observer. Zero before each call. */
+typedef struct {
+    uint64_t retries, device_bytes;
+} ls_usage;
+
 /* One tile, or a whole request. The host owns every pointer, for the length of the call. */
 typedef struct {
     const ls_identity *request;
     uint64_t rows;             /* never 0 */
     const void *const *inputs; /* one row-major (rows, width) array a tensor, already scaled */
-    void *const *outputs;      /* likewise. Both are aligned only to their element */
-    void *workspace;           /* workspace_bytes, aligned to 64, contents undefined */
+    void *const *outputs;      /* likewise */
+    void *workspace;           /* aligned to 64, or to the backend's alignment if that is more */
     char *message;             /* LS_MESSAGE_BYTES, to explain any verdict but LS_EVALUATED */
+    ls_usage *usage;
+    uint32_t threads; /* 1, or the node's workers for a backend that owns threads */
+    /* If 0, the workspace is as this backend left it after a batch of as many rows. Only a backend
+     * that recreates its workspace is told so. */
+    int fresh_workspace;
 } ls_batch;
 
 typedef struct {
@@ -27,11 +37,16 @@ typedef struct {
 
     /* Requests are cut at multiples of this, whoever takes the tiles. 0 keeps them whole. */
     uint64_t tile_rows;
-    uint64_t workspace_bytes;
+    uint64_t workspace_bytes, workspace_bytes_per_row;
+    /* Of every tensor in a batch, or 0 for its element's. A power of two, up to LS_MAX_ALIGNMENT,
+     * that also divides the bytes of each tensor in tile_rows rows. */
+    uint32_t alignment;
     /* Estimates from the model's size, never from a clock: they only steer scheduling. */
     uint64_t bytes_per_row; /* what the backend allocates for itself while it evaluates */
     double nanoseconds_per_row;
-    int concurrent; /* evaluate may run on several threads at once */
+    int concurrent;   /* evaluate may run on several threads at once */
+    int owns_threads; /* evaluate has the node to itself, and may start threads on all its CPUs */
+    int recreates_workspace; /* a batch of another size needs a new workspace */
 } ls_backend;
 
 #endif

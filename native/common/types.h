@@ -6,7 +6,8 @@
 #include <stdint.h>
 
 enum {
-    LS_MAX_TENSORS = 64,    /* model inputs, and likewise outputs */
+    LS_MAX_TENSORS = 64, /* model inputs, and likewise outputs */
+    LS_MAX_ALIGNMENT = 4096,
     LS_NAME_BYTES = 128,    /* with the terminator */
     LS_MESSAGE_BYTES = 2048 /* with the terminator */
 };
@@ -22,6 +23,8 @@ typedef struct {
     double time;
     int64_t rank;
     uint64_t contract_hash;
+    uint64_t committed; /* the last exchange with any rows that this rank committed, or 0 */
+    uint64_t cells;     /* of the rank, active or not */
     uint64_t rows;
     uint64_t payload_bytes;
 } ls_identity;

@@ -1,0 +1,8 @@
+"""`longship check`"""
+
+import click
+
+
+@click.command()
+def check() -> None:
+    raise NotImplementedError

@@ -1,0 +1,8 @@
+"""`longship replay`"""
+
+import click
+
+
+@click.command()
+def replay() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""A finite-volume mesh."""
+
+
+class Mesh:
+    pass

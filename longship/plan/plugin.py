@@ -1,0 +1,5 @@
+"""A shared library as a model."""
+
+
+class Plugin:
+    pass

@@ -1,0 +1,9 @@
+"""Models that keep state."""
+
+
+class StatefulEngineBackend:
+    pass
+
+
+class TransactionalEngine:
+    pass

@@ -1,0 +1,5 @@
+"""A look-up table as a model."""
+
+
+class Table:
+    pass

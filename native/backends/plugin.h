@@ -1,0 +1,4 @@
+#ifndef LS_PLUGIN_H
+#define LS_PLUGIN_H
+
+#endif

@@ -1,0 +1,4 @@
+#ifndef LS_TABLE_H
+#define LS_TABLE_H
+
+#endif

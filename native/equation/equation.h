@@ -1,0 +1,4 @@
+#ifndef LS_EQUATION_H
+#define LS_EQUATION_H
+
+#endif

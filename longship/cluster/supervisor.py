@@ -10,9 +10,9 @@ from longship.cluster.agent import Agent
 from longship.cluster.last_words import on_escape
 from longship.cluster.lifeline import Lifeline
 from longship.cluster.mpi import Crew, wait_for
-from longship.cluster.shipping import pickle_programme
 from longship.cluster.voyage import Voyage
 from longship.errors import PeerFailure, PlanError, describe
+from longship.models.shipping import pickle_programme
 from longship.plan.contract import fingerprint
 from longship.plan.options import Options
 from longship.plan.orders import Endpoint, HostOrder, HostReady

@@ -2,15 +2,48 @@
 
 from dataclasses import dataclass
 
+from longship.errors import PlanError
+from longship.plan.options import count
+
+# In the order of the constants in longship_backend.h.
+MEMORIES = ("host", "pinned_host", "device", "unified")
+COMPLETIONS = ("synchronous", "event")
+
+MAX_ALIGNMENT = 4096
+MAX_BATCH = 1 << 32
+
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    owns_threads: bool = False
-    concurrent: bool = False
+    """The defaults promise nothing: each request is evaluated whole, one at a time."""
+
+    owns_threads: bool = False  # an evaluation has the whole node, and may start threads on it
+    concurrent: bool = False  # several evaluations may run at once
     input_memory: str = "host"
     output_memory: str = "host"
     completion: str = "synchronous"
-    persistent_device_state: bool = False
-    recreates_workspace: bool = False
-    preferred_batch: int = 0
-    alignment: int = 0
+    persistent_device_state: bool = False  # so evaluations run one at a time
+    recreates_workspace: bool = False  # a batch of another size needs a new workspace
+    preferred_batch: int = 0  # rows are independent, and requests are cut into this many
+    alignment: int = 0  # of each tensor and the workspace, in bytes
+
+    def __post_init__(self) -> None:
+        for name in "owns_threads", "concurrent", "persistent_device_state", "recreates_workspace":
+            if not isinstance(value := getattr(self, name), bool):
+                raise PlanError(f"{name} must be True or False, not {value!r}")
+        choices = {"input_memory": MEMORIES, "output_memory": MEMORIES, "completion": COMPLETIONS}
+        for name, allowed in choices.items():
+            if not isinstance(value := getattr(self, name), str) or value not in allowed:
+                raise PlanError(f"{name} must be one of {allowed}, not {value!r}")
+        for name in "preferred_batch", "alignment":
+            object.__setattr__(self, name, count(name, getattr(self, name)))
+        if self.preferred_batch > MAX_BATCH:
+            raise PlanError(
+                f"preferred_batch may be at most {MAX_BATCH} rows, not {self.preferred_batch}. "
+                "0 keeps each request whole."
+            )
+        if self.alignment > MAX_ALIGNMENT or self.alignment.bit_count() > 1:
+            raise PlanError(
+                f"alignment must be 0 or a power of two up to {MAX_ALIGNMENT} bytes, "
+                f"not {self.alignment}"
+            )

@@ -1,0 +1,62 @@
+"""The capture file: one rejected request.
+
+    /request      the `Capture`
+    /programme    the programme with its model, as in a programme file, unless that was left out
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longship.records.values import creating, read_values, reading, write_values
+
+FORMAT = 1
+
+
+class Capture(NamedTuple):
+    programme: str
+    declaration: str  # JSON: all of the programme but its model
+    message: str
+    exchange: int
+    time: float
+    time_index: int  # -1 for none
+    rank: int
+    cell_count: int  # of the rank
+    rows: int  # in the request. More than len(cells) if only those around the culprit fit
+    cells: NDArray[np.int64]
+    inputs: dict[str, NDArray[np.float64]]  # (len(cells), width), in the solver's units
+    output_dtypes: dict[str, str]
+    model_path: str  # empty unless the model was a file
+    snapshot: dict[str, Any]  # the state before the request; empty if there is none
+    cut_state: dict[str, NDArray[Any]]  # more arrays of that state, with only the rows of `cells`
+    notes: str  # what was left out, and why
+
+
+def culprit(message: str) -> int | None:
+    """The cell that a rejection names."""
+    found = re.findall(r" at cell (\d+) on rank \d+ \(exchange ", message)
+    return int(found[-1]) if found else None
+
+
+def write_capture(
+    path: Path, capture: Capture, embed: Callable[[Any], None] | None, most_bytes: int
+) -> None:
+    """`embed` writes the programme into a group. Raises TooLarge, and leaves no file then."""
+    with creating(path, "capture", FORMAT, most_bytes) as file:
+        write_values(file, "request", capture._asdict())
+        if embed:
+            embed(file.create_group("programme"))
+
+
+@contextmanager
+def opened_capture(path: Path) -> Iterator[tuple[Capture, Any]]:
+    """The request, and the programme's group or None. This runs no code from the file."""
+    with reading(path, "capture", FORMAT, "Give a file from a run's captures folder.") as file:
+        # Not `get`, which would take a damaged group for an absent one.
+        group = file["programme"] if "programme" in list(file) else None
+        yield Capture(**read_values(file["request"])), group

@@ -41,19 +41,21 @@ class Captures:
         self._attempts: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def wanted(self, name: str) -> bool:
-        """False once `save` would not look at the evidence, which may then be None."""
-        return self._limit > 0 and self._attempts[name] < MAX_CAPTURES
+    def spent(self, name: str) -> bool:
+        """Whether no more of this programme's requests will be saved."""
+        return not self._limit or self._attempts[name] >= MAX_CAPTURES
 
-    def save(self, name: str, evidence: Evidence | None) -> str:
-        """What to add to the rejection's message: nothing, or a new line. Never raises."""
+    def save(self, evidence: Evidence) -> str:
+        """What to add to the rejection's message: nothing, or new lines. Never raises."""
         if not self._limit:
             return ""
+        named = [name for name in self._programmes if evidence.message.startswith(f"{name}: ")]
+        name = max(named, key=len, default="")
         with self._lock:
-            if evidence is None or not self.wanted(name):
+            if self.spent(name):
                 return (
-                    f"\nInputs not saved: only a rank's first {MAX_CAPTURES} rejections are, "
-                    f"in {self._folder}"
+                    f"\nInputs not saved: this rank has had more than {MAX_CAPTURES} rejections. "
+                    f"See {self._folder}"
                 )
             # Failures count too, so that a full disk does not slow every later rejection.
             self._attempts[name] += 1
@@ -68,11 +70,11 @@ class Captures:
     def _save(self, programme: Programme, evidence: Evidence) -> str:
         from longship.models.saved import declaration, save_into
 
-        if _size(evidence) > self._room:
+        if not len(evidence.cells) or _size(evidence) > self._room:
             raise TooLarge
         evidence, excerpt = self._with_state(programme, evidence)
         # Equations come after the model's answer has passed, and need the whole mesh.
-        programme = Programme(**programme.__getstate__() | {"outputs": programme.outputs})
+        programme = altered(programme, outputs=programme.outputs)
         declared = json.dumps(declaration.to_plain(programme))
         capture = _capture(programme, declared, evidence, excerpt)
         path = self._new_path(programme.name, evidence)
@@ -113,6 +115,10 @@ class Captures:
         stem = f"{safe_name(name)[:_LONGEST_STEM]}-{evidence.exchange}-r{evidence.rank}"
         paths = (self._folder / (f"{stem}.{n}.h5" if n > 1 else f"{stem}.h5") for n in count(1))
         return next(path for path in paths if not path.exists())
+
+
+def altered(programme: Programme, **arguments: Any) -> Programme:
+    return Programme(**programme.__getstate__() | arguments)
 
 
 def _size(evidence: Evidence) -> int:

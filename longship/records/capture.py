@@ -1,7 +1,7 @@
 """The capture file: one rejected request.
 
-    /request      the `Capture`
-    /programme    the programme with its model, as in a programme file, unless that was left out
+/request      the `Capture`
+/programme    the programme with its model, as in a programme file, unless that was left out
 """
 
 import re

@@ -1,8 +1,8 @@
 """The checkpoint file.
 
-    /run                    the number of ranks, and an outline of each programme
-    /ranks/R/data           what the solver passed on rank R
-    /ranks/R/models/NAME    the state of programme NAME on rank R
+/run                    the number of ranks, and an outline of each programme
+/ranks/R/data           what the solver passed on rank R
+/ranks/R/models/NAME    the state of programme NAME on rank R
 """
 
 import glob
@@ -44,7 +44,9 @@ def write_checkpoint(
         os.close(folder)
 
 
-def read_checkpoint(path: Path, programmes: Sequence[Programme], ranks: int) -> Generator[Share, None, None]:
+def read_checkpoint(
+    path: Path, programmes: Sequence[Programme], ranks: int
+) -> Generator[Share, None, None]:
     """Each rank's share in turn. A PlanError may come at any of them."""
     with reading(path, "checkpoint", FORMAT, "Restore from another checkpoint.") as file:
         run = read_values(file["run"])

@@ -99,7 +99,7 @@ def _read_value(dataset: Any) -> Any:
 
 
 def _checksum(array: NDArray[Any]) -> int:
-    return zlib.crc32(array.reshape(-1).view(np.uint8))
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data)
 
 
 class TooLarge(Exception):

@@ -12,6 +12,7 @@ BOUND_HEADERS = [
     "common/types.h",
     "common/signature.h",
     "client/client.h",
+    "client/carried.h",
     "backends/backend.h",
     "backends/onnxruntime.h",
     "host/host.h",

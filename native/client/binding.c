@@ -32,15 +32,17 @@ static ls_status check_shapes(const ls_port *port, const ls_view *views, char *m
     return LS_OK;
 }
 
+static ls_status alias_check_failed(const ls_port *port, char *message) {
+    return ls_explain(message, port, NULL, LS_NO_RESOURCES, "", "memory ran out in the alias check");
+}
+
 static ls_status check_aliases(const ls_port *port, const ls_view *views, char *message) {
     for (uint32_t i = port->spec.input_count; i < ls_field_count(port); i++)
         for (uint32_t other = i + 1; other-- > port->spec.input_count;) {
             int64_t cell = other == i ? ls_find_self_overlap(&views[i])
                                       : ls_find_overlap(&views[other], &views[i]);
             if (cell == LS_APART) continue;
-            if (cell == LS_OVERLAP_UNKNOWN)
-                return ls_explain(message, port, NULL, LS_NO_RESOURCES, "",
-                                  "memory ran out in the alias check");
+            if (cell == LS_OVERLAP_UNKNOWN) return alias_check_failed(port, message);
             const char *advice = "Give each output value memory of its own.";
             if (other == i)
                 return ls_explain(message, port, NULL, LS_BAD_FIELD, advice,
@@ -53,10 +55,42 @@ static ls_status check_aliases(const ls_port *port, const ls_view *views, char *
     return LS_OK;
 }
 
+ls_status ls_check_apart(const ls_binding *binding, const ls_binding *pending, char *message) {
+    const ls_port *port = binding->port, *other = pending->port;
+    for (uint32_t i = port->spec.input_count; i < ls_field_count(port); i++)
+        for (uint32_t j = other->spec.input_count; j < ls_field_count(other); j++) {
+            int64_t cell = ls_find_overlap(&pending->views[j], &binding->views[i]);
+            if (cell == LS_OVERLAP_UNKNOWN) return alias_check_failed(port, message);
+            if (cell != LS_APART)
+                return ls_explain(message, port, NULL, LS_BAD_FIELD,
+                                  "Wait for that request or cancel it first, or use another array.",
+                                  "output '%s' overlaps the pending output '%s' of %s at cell %" PRId64,
+                                  port->fields[i].name, other->fields[j].name, other->spec.programme, cell);
+        }
+    return LS_OK;
+}
+
+static ls_status check_constants(const ls_port *port, const ls_rule *rule, const ls_view *views,
+                                 char *message) {
+    for (const ls_fill *fill = rule->fills; fill < rule->fills + rule->fill_count; fill++) {
+        const ls_field *field = &port->fields[fill->output];
+        if (!fill->constant) continue;
+        int64_t at = ls_find_not_finite(fill->constant, field->width, views[fill->output].dtype);
+        if (at >= 0)
+            return ls_explain(message, port, NULL, LS_BAD_FIELD, "Use a float64 array, or a smaller fill.",
+                              "output '%s' is float32, and cannot hold its fill of %.9g,",
+                              field->name, fill->constant[at]);
+    }
+    return LS_OK;
+}
+
 ls_status ls_bind(ls_binding *binding, const ls_view *views, char *message) {
     const ls_port *port = binding->port;
     ls_status status = check_shapes(port, views, message);
     if (status == LS_OK) status = check_aliases(port, views, message);
+    if (status == LS_OK) status = check_constants(port, &port->fallback, views, message);
+    for (uint32_t i = 0; status == LS_OK && i < port->spec.rule_count; i++)
+        status = check_constants(port, &port->rules[i], views, message);
     if (status != LS_OK) return status;
     binding->cells = views[0].shape[0];
     for (uint32_t i = 0; i < ls_field_count(port); i++) binding->views[i] = ls_simplify(views[i]);

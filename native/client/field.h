@@ -14,6 +14,7 @@ typedef struct {
     double *power;
     double *centre, *factor, *offset;
     double *low, *high;
+    bool falls_back; /* a value out of bounds does not reject the response */
 } ls_field;
 
 bool ls_field_compile(ls_field *field, const ls_field_spec *spec);

@@ -32,6 +32,10 @@ bool ls_link_take_lease(ls_link *link);
 void ls_link_send(ls_link *link, uint32_t state, const ls_identity *identity, bool lend);
 /* LS_OK once the state is LS_ADMITTED or an answer. LS_WAITING every 50 ms and on a signal. */
 ls_status ls_link_await(ls_link *link, ls_patience *patience);
+/* Whether the host has taken back the inputs' pages, which it may do once it has answered. */
+static inline bool ls_link_lost_inputs(const ls_link *link) {
+    return link->control && atomic_load(&link->control->lease) == LS_LEASE_NONE;
+}
 /* The response has been read. */
 void ls_link_finish(ls_link *link);
 

@@ -5,19 +5,34 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-ls_port *ls_port_create(const ls_port_spec *spec) {
-    ls_port *port = calloc(1, sizeof *port);
-    if (!port) return NULL;
-    port->spec = *spec;
-    port->spec.fields = NULL;
-    pthread_mutex_init(&port->telemetry_lock, NULL);
+static bool compile_fields(ls_port *port, const ls_port_spec *spec) {
     bool ok = (port->fields = calloc(ls_field_count(port), sizeof *port->fields));
     for (uint32_t i = 0; ok && i < ls_field_count(port); i++) {
         ok = ls_field_compile(&port->fields[i], &spec->fields[i]);
         int64_t values = port->fields[i].block_rows * port->fields[i].width;
         if (values > port->block_values) port->block_values = values;
     }
-    if (ok) return port;
+    return ok;
+}
+
+static bool compile_rules(ls_port *port, const ls_port_spec *spec) {
+    bool ok = (port->rules = calloc(spec->rule_count + 1, sizeof *port->rules));
+    for (uint32_t i = 0; ok && i < spec->rule_count; i++)
+        ok = ls_rule_compile(&port->rules[i], &spec->rules[i], port->fields);
+    for (uint32_t i = 0; i < spec->fallback.fill_count; i++)
+        port->fields[spec->fallback.fills[i].output].falls_back = true;
+    return ok && ls_rule_compile(&port->fallback, &spec->fallback, port->fields);
+}
+
+ls_port *ls_port_create(const ls_port_spec *spec) {
+    ls_port *port = calloc(1, sizeof *port);
+    if (!port) return NULL;
+    port->spec = *spec;
+    port->spec.fields = NULL, port->spec.rules = NULL, port->spec.fallback.fills = NULL;
+    pthread_mutex_init(&port->telemetry_lock, NULL);
+    if (ls_observations_init(&port->observations, spec->observations) &&
+        compile_fields(port, spec) && compile_rules(port, spec))
+        return port;
     ls_port_destroy(port);
     return NULL;
 }
@@ -25,7 +40,12 @@ ls_port *ls_port_create(const ls_port_spec *spec) {
 void ls_port_destroy(ls_port *port) {
     for (uint32_t i = 0; port->fields && i < ls_field_count(port); i++)
         ls_field_free(&port->fields[i]);
+    for (uint32_t i = 0; port->rules && i < port->spec.rule_count; i++)
+        ls_rule_free(&port->rules[i]);
+    ls_rule_free(&port->fallback);
+    ls_observations_free(&port->observations);
     pthread_mutex_destroy(&port->telemetry_lock);
+    free(port->rules);
     free(port->fields);
     free(port);
 }
@@ -34,8 +54,12 @@ void ls_port_topology_changed(ls_port *port) {
     port->generation++;
 }
 
-uint64_t ls_port_exchanges(const ls_port *port) {
-    return port->exchanges;
+ls_standing ls_port_standing(const ls_port *port) {
+    return (ls_standing){port->exchanges, port->committed, port->generation, port->fallbacks};
+}
+
+int ls_port_observe(ls_port *port, ls_observation *observation) {
+    return ls_observations_take(&port->observations, observation);
 }
 
 ls_rank_telemetry ls_port_telemetry(ls_port *port) {

@@ -3,6 +3,8 @@
 #define LS_PORT_H
 
 #include "client/field.h"
+#include "client/observations.h"
+#include "client/rule.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -11,7 +13,10 @@ struct ls_port {
     ls_port_spec spec;
     ls_field *fields;
     int64_t block_values; /* in the largest block of any field */
-    _Atomic uint64_t exchanges, generation;
+    ls_rule *rules, fallback;
+    _Atomic uint64_t exchanges, committed, generation, fallbacks;
+    atomic_flag busy; /* a stateful port has a request under way */
+    ls_observations observations;
     pthread_mutex_t telemetry_lock;
     ls_rank_telemetry telemetry;
 };

@@ -1,32 +1,15 @@
-/* One exchange, as a state machine, so that a long wait can return to its caller and go on.
- *
- *   select cells -> admission -> pack -> post -> wait -> validate -> commit
+/* select cells -> admission -> pack -> post -> wait -> validate -> commit
  *
  * Every way out other than an answer closes the connection. That one rule returns the credit and
  * stops the host's work, whatever stage the request had reached.
  */
-#include "client/link.h"
-#include "client/selection.h"
-#include "client/transfer.h"
+#include "client/request.h"
+#include "client/evidence.h"
+#include "client/traps.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-typedef enum { AT_REST, AWAITING_ADMISSION, AWAITING_ANSWER } stage;
-
-struct ls_request {
-    ls_port *port;
-    stage stage;
-    ls_link link;
-    ls_patience patience;
-    ls_selection selection;
-    ls_transfer transfer;
-    bool sampled;
-    int64_t started, admitted, posted;
-    char message[LS_MESSAGE_BYTES];
-    _Alignas(64) double block[];
-};
 
 ls_request *ls_request_create(ls_port *port) {
     size_t bytes = sizeof(ls_request) + (size_t)port->block_values * sizeof(double);
@@ -38,10 +21,18 @@ ls_request *ls_request_create(ls_port *port) {
     return request;
 }
 
+static void come_to_rest(ls_request *request) {
+    if (request->stage != LS_RESTING && request->port->spec.stateful)
+        atomic_flag_clear(&request->port->busy);
+    request->stage = LS_RESTING;
+}
+
 void ls_request_cancel(ls_request *request) {
     ls_link_close(&request->link);
     ls_selection_free(&request->selection);
-    request->stage = AT_REST;
+    ls_filling_free(&request->filling);
+    ls_evidence_free(&request->evidence);
+    come_to_rest(request);
 }
 
 void ls_request_destroy(ls_request *request) {
@@ -53,16 +44,20 @@ const char *ls_request_message(const ls_request *request) {
     return request->message;
 }
 
+const ls_evidence *ls_request_evidence(const ls_request *request) {
+    return request->evidence.rows ? &request->evidence : NULL;
+}
+
 #define EXPLAIN(request, status, ...)                                                              \
     ls_explain((request)->message, (request)->port, &(request)->transfer.identity, status,         \
                __VA_ARGS__)
 
-static ls_status give_up(ls_request *request, ls_status status) {
+ls_status ls_request_give_up(ls_request *request, ls_status status) {
     if (status == LS_TIMED_OUT)
         EXPLAIN(request, status, "If the model needs longer, raise timeout.",
                 "timed out after %g s waiting for %s", request->port->spec.timeout,
-                request->stage == AWAITING_ADMISSION ? "room in the receive budget"
-                                                     : "the ModelHost's answer");
+                request->stage == LS_AWAITING_ADMISSION ? "room in the receive budget"
+                                                        : "the ModelHost's answer");
     else if (status == LS_HOST_LOST)
         EXPLAIN(request, status, "", "the connection to the ModelHost was lost");
     else if (status == LS_NO_RESOURCES)
@@ -72,49 +67,101 @@ static ls_status give_up(ls_request *request, ls_status status) {
     return status;
 }
 
-ls_status ls_request_connect(ls_request *request) {
-    if (request->link.control) return LS_OK;
-    ls_status status = ls_link_open(&request->link, &request->port->spec);
-    return status == LS_OK ? LS_OK : give_up(request, status);
+static ls_status choose_rows(ls_request *request, const ls_active *active) {
+    ls_transfer *transfer = &request->transfer;
+    ls_status status = ls_select(&request->selection, transfer->binding, active, request->message);
+    if (status == LS_OK) status = ls_match_rules(&request->filling, &request->selection, transfer);
+    if (status != LS_OK) return status;
+    transfer->rows = request->selection.rows;
+    uint64_t rows = transfer->identity.rows = (uint64_t)transfer->rows.count;
+    if (!ls_lay_out(&request->port->spec.signature, rows, &transfer->layout))
+        return EXPLAIN(request, LS_BAD_FIELD, "", "%" PRIu64 " cells are too many", rows);
+    transfer->identity.payload_bytes = transfer->layout.total_bytes;
+    return ls_read_fills(&request->filling, transfer);
 }
 
-static ls_status pack_and_post(ls_request *request) {
-    request->admitted = ls_stamp(request->sampled);
-    request->transfer.payload = request->link.payload.data;
-    ls_status status = ls_pack(&request->transfer);
-    if (status != LS_OK) return give_up(request, status);
-    /* Stamped first: the ring may hand this core to the worker at once. */
-    request->posted = ls_stamp(request->sampled);
-    ls_link_send(&request->link, LS_POSTED, &request->transfer.identity, true);
-    request->stage = AWAITING_ANSWER;
-    return LS_OK;
-}
-
-static void record(ls_request *request, int64_t answered) {
+ls_status ls_request_begin(ls_request *request, const ls_binding *binding, const ls_active *active,
+                           double time, int64_t time_index, bool submitted) {
     ls_port *port = request->port;
-    int64_t committed = ls_stamp(true);
+    const ls_port_spec *spec = &port->spec;
+    if (request->evidence.rows) ls_evidence_free(&request->evidence);
+    if (spec->stateful && atomic_flag_test_and_set(&port->busy))
+        return ls_explain(request->message, port, NULL, LS_BAD_FIELD,
+                          "Its model has state, so wait for that one or cancel it first.",
+                          "another request is still pending");
+    request->stage = LS_AWAITING_ADMISSION;
+    request->submitted = submitted;
+    uint64_t exchange = ++port->exchanges;
+    request->measures = spec->observations ? LS_OBSERVED : 0;
+    if (spec->profile_every && exchange % spec->profile_every == 0) request->measures |= LS_SAMPLED;
+    if (request->measures) {
+        request->costs = (ls_observation){0};
+        request->lap_began = ls_stamp(true);
+    }
+    request->transfer.binding = binding;
+    request->transfer.culprit = 0;
+    request->transfer.identity = (ls_identity){.exchange = exchange,
+                                               .time_index = time_index,
+                                               .generation = port->generation,
+                                               .time = time,
+                                               .rank = spec->rank,
+                                               .contract_hash = spec->signature.hash,
+                                               .committed = port->committed,
+                                               .cells = (uint64_t)binding->cells};
+    unsigned traps = ls_hold_traps();
+    ls_status status = choose_rows(request, active);
+    ls_restore_traps(traps);
+    if (status != LS_OK) come_to_rest(request);
+    ls_lap(request, &request->costs.publication);
+    return status;
+}
+
+ls_status ls_request_pack(ls_request *request, char *payload) {
+    request->transfer.payload = payload;
+    unsigned traps = ls_hold_traps();
+    ls_status status = ls_pack(&request->transfer);
+    ls_restore_traps(traps);
+    ls_lap(request, &request->costs.publication);
+    return status == LS_OK ? LS_OK : ls_request_give_up(request, status);
+}
+
+static void add_sample(ls_port *port, const ls_observation *costs) {
     pthread_mutex_lock(&port->telemetry_lock);
     ls_rank_telemetry *sums = &port->telemetry;
     sums->samples++;
-    sums->rows += request->transfer.identity.rows;
-    sums->admission += (uint64_t)(request->admitted - request->started);
-    sums->publication += (uint64_t)(request->posted - request->admitted);
-    sums->response_wait += (uint64_t)(answered - request->posted);
-    sums->round_trip += (uint64_t)(answered - request->started);
-    sums->commit += (uint64_t)(committed - answered);
+    sums->rows += costs->request.rows;
+    sums->admission += costs->admission;
+    sums->publication += costs->publication;
+    sums->response_wait += costs->response_wait;
+    sums->round_trip += costs->admission + costs->publication + costs->response_wait;
+    sums->commit += costs->commit;
     pthread_mutex_unlock(&port->telemetry_lock);
 }
 
-static ls_status judge(ls_request *request) {
-    const ls_control *control = request->link.control;
+static void record(ls_request *request, const ls_reply *reply, ls_status status) {
+    const ls_transfer *transfer = &request->transfer;
+    ls_observation *costs = &request->costs;
+    ls_lap(request, &costs->commit);
+    costs->request = transfer->identity;
+    costs->status = status;
+    costs->bypassed = (uint64_t)request->filling.bypassed;
+    costs->fallbacks = status == LS_OK ? (uint64_t)transfer->fallen_count : 0;
+    costs->input_bytes = transfer->layout.input_bytes;
+    costs->output_bytes = transfer->layout.total_bytes - transfer->layout.input_bytes;
+    costs->retries = reply->retries;
+    costs->device_bytes = reply->device_bytes;
+    costs->compute = reply->compute;
+    if (request->measures & LS_SAMPLED && status == LS_OK) add_sample(request->port, costs);
+    if (request->measures & LS_OBSERVED) ls_observations_put(&request->port->observations, costs);
+}
+
+/* Whether the reply is an answer to this request, on these cells. */
+static ls_status judge(ls_request *request, const ls_reply *reply) {
     const ls_identity *asked = &request->transfer.identity;
-    if (control->outcome == LS_OUTCOME_REFUSED)
-        return EXPLAIN(request, LS_BAD_FIELD, control->message,
+    if (reply->outcome == LS_OUTCOME_REFUSED)
+        return EXPLAIN(request, LS_BAD_FIELD, reply->message,
                        "a request of %" PRIu64 " cells can never fit", asked->rows);
-    if (control->outcome != LS_OUTCOME_EVALUATED)
-        return EXPLAIN(request, LS_REJECTED, control->message,
-                       "the model's answer does not fit the declared outputs");
-    if (memcmp(&control->answered, asked, sizeof *asked))
+    if (memcmp(&reply->answered, asked, sizeof *asked))
         return EXPLAIN(request, LS_REJECTED, "", "the response answers another request");
     if (asked->generation != request->port->generation)
         return EXPLAIN(request, LS_REJECTED, "Its cells may no longer exist. Exchange again.",
@@ -123,68 +170,43 @@ static ls_status judge(ls_request *request) {
     return LS_OK;
 }
 
-static ls_status conclude(ls_request *request) {
-    int64_t answered = ls_stamp(request->sampled);
-    ls_status status = judge(request);
-    if (status == LS_OK) status = ls_validate_and_commit(&request->transfer);
-    ls_link_finish(&request->link);
-    request->stage = AT_REST;
-    if (request->sampled && status == LS_OK) record(request, answered);
-    return status;
+static ls_status validate(ls_request *request, const ls_reply *reply) {
+    if (reply->outcome != LS_OUTCOME_EVALUATED)
+        return EXPLAIN(request, LS_REJECTED, reply->message,
+                       "the model's answer does not fit the declared outputs");
+    ls_status status = ls_validate(&request->transfer);
+    return status == LS_OK ? ls_validate_fallbacks(&request->filling, &request->transfer) : status;
 }
 
-ls_status ls_request_resume(ls_request *request) {
-    for (;;) {
-        ls_status status = ls_link_await(&request->link, &request->patience);
-        if (status != LS_OK) return status == LS_WAITING ? status : give_up(request, status);
-        if (request->stage == AWAITING_ANSWER || request->link.control->state.word != LS_ADMITTED)
-            return conclude(request);
-        if (!ls_link_take_lease(&request->link)) return give_up(request, LS_NO_RESOURCES);
-        if ((status = pack_and_post(request)) != LS_OK) return status;
-    }
+static void keep_evidence(ls_request *request) {
+    const ls_link *link = &request->link;
+    if (request->submitted && ls_link_lost_inputs(link)) return;
+    ls_evidence_gather(&request->evidence, &request->transfer, request->submitted);
+    if (request->submitted && ls_link_lost_inputs(link)) ls_evidence_free(&request->evidence);
 }
 
-static ls_status prepare(ls_request *request, const ls_binding *binding, const ls_active *active,
-                         double time, int64_t time_index) {
-    const ls_port_spec *spec = &request->port->spec;
+static void commit(ls_request *request) {
     ls_transfer *transfer = &request->transfer;
-    uint64_t exchange = ++request->port->exchanges;
-    request->sampled = spec->profile_every && exchange % spec->profile_every == 0;
-    request->started = ls_stamp(request->sampled);
-    request->patience =
-        (ls_patience){.limit = spec->timeout < 9e9 ? (int64_t)(spec->timeout * 1e9) : INT64_MAX};
-
-    ls_status status = ls_select(&request->selection, binding, active, request->message);
-    if (status != LS_OK) return status;
-    transfer->binding = binding;
-    transfer->rows = request->selection.rows;
-    uint64_t rows = (uint64_t)transfer->rows.count;
-    bool possible = ls_lay_out(&spec->signature, rows, &transfer->layout);
-    transfer->identity = (ls_identity){.exchange = exchange,
-                                       .time_index = time_index,
-                                       .generation = request->port->generation,
-                                       .time = time,
-                                       .rank = spec->rank,
-                                       .contract_hash = spec->signature.hash,
-                                       .rows = rows,
-                                       .payload_bytes = transfer->layout.total_bytes};
-    if (possible) return LS_OK;
-    return EXPLAIN(request, LS_BAD_FIELD, "", "%" PRIu64 " cells are too many", rows);
+    ls_commit(transfer);
+    ls_commit_fills(&request->filling, transfer);
+    if (transfer->rows.count)
+        atomic_store_explicit(&request->port->committed, transfer->identity.exchange, memory_order_release);
+    if (transfer->fallen_count) request->port->fallbacks += (uint64_t)transfer->fallen_count;
 }
 
-ls_status ls_exchange(ls_request *request, const ls_binding *binding, const ls_active *active,
-                      double time, int64_t time_index) {
-    ls_status status = prepare(request, binding, active, time, time_index);
-    if (status == LS_OK) status = ls_request_connect(request);
-    if (status != LS_OK) return status;
-    const ls_identity *identity = &request->transfer.identity;
-    request->link.control->sampled = request->sampled;
-    /* An empty rank posts too: that frees its storage, and offers its core to the others. */
-    if (!identity->rows || ls_link_reuse_lease(&request->link, identity->payload_bytes)) {
-        if ((status = pack_and_post(request)) != LS_OK) return status;
-    } else {
-        ls_link_send(&request->link, LS_ASKING, identity, true);
-        request->stage = AWAITING_ADMISSION;
+ls_status ls_request_conclude(ls_request *request, const ls_reply *reply) {
+    bool answered = request->stage == LS_AWAITING_ANSWER;
+    ls_lap(request, answered ? &request->costs.response_wait : &request->costs.admission);
+    unsigned traps = ls_hold_traps();
+    ls_status status = judge(request, reply);
+    if (status == LS_OK) {
+        if ((status = validate(request, reply)) == LS_OK)
+            commit(request);
+        else
+            keep_evidence(request);
     }
-    return ls_request_resume(request);
+    ls_restore_traps(traps);
+    if (request->measures && status != LS_BAD_FIELD) record(request, reply, status);
+    come_to_rest(request);
+    return status;
 }

@@ -119,3 +119,23 @@ ls_status ls_select(ls_selection *selection, const ls_binding *binding, const ls
     if (!selection->rows.count) ls_selection_free(selection);
     return status;
 }
+
+ls_status ls_deselect(ls_selection *selection, const ls_binding *binding, const uint8_t *marks,
+                      int64_t unmarked, char *message) {
+    ls_rows rows = selection->rows;
+    if (!rows.cells && rows.count && !reserve(selection, unmarked))
+        return out_of_memory(binding->port, message);
+    int64_t *list = selection->storage, found = 0;
+    for (int64_t row = 0; row < rows.count && found < unmarked; row++) {
+        int64_t cell = ls_cell(rows, row);
+        if (!rows.cells && marks[cell]) {
+            const uint8_t *next = memchr(marks + cell, 0, (size_t)(rows.count - cell));
+            row = cell = next - marks;
+        }
+        list[found] = cell;
+        found += !marks[cell];
+    }
+    selection->rows.count = found;
+    if (!found) ls_selection_free(selection);
+    return LS_OK;
+}

@@ -12,6 +12,9 @@ typedef struct {
 /* An empty selection keeps no storage. */
 ls_status ls_select(ls_selection *selection, const ls_binding *binding, const ls_active *active,
                     char *message);
+/* Leaves out the cells whose mark is not 0. `unmarked` counts the others, active or not. */
+ls_status ls_deselect(ls_selection *selection, const ls_binding *binding, const uint8_t *marks,
+                      int64_t unmarked, char *message);
 void ls_selection_free(ls_selection *selection);
 
 #endif

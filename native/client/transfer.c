@@ -2,9 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
 
 /* All fields take their turn on this many rows, so that a joined tensor is swept only once. */
 enum { SWEEP_ROWS = 384 };
@@ -18,28 +15,9 @@ typedef struct {
     int64_t values;
 } piece;
 
-typedef ls_status step(const ls_transfer *, const piece *);
+typedef ls_status step(ls_transfer *, const piece *);
 
-/* A solver may trap on NaN, as OpenFOAM does. Ours are reported, and must not raise SIGFPE. */
-static unsigned hold_traps(void) {
-#if defined(__x86_64__)
-    unsigned before = _mm_getcsr();
-    if (~before & _MM_MASK_MASK) _mm_setcsr(before | _MM_MASK_MASK);
-    return before;
-#else
-    return 0;
-#endif
-}
-
-static void restore_traps(unsigned before) {
-#if defined(__x86_64__)
-    if (_mm_getcsr() != before) _mm_setcsr(before);
-#else
-    (void)before;
-#endif
-}
-
-static ls_view packed_view(const ls_transfer *transfer, const ls_field *field) {
+ls_view ls_packed_view(const ls_transfer *transfer, const ls_field *field) {
     ls_tensor tensor = transfer->binding->port->spec.signature.tensors[field->tensor];
     char *start = transfer->payload + transfer->layout.offsets[field->tensor];
     return (ls_view){start + (size_t)field->first_column * tensor.dtype,
@@ -48,7 +26,7 @@ static ls_view packed_view(const ls_transfer *transfer, const ls_field *field) {
                      {(int64_t)tensor.width * tensor.dtype, 0, tensor.dtype}};
 }
 
-static ls_status sweep(const ls_transfer *transfer, uint32_t first_field, uint32_t end_field,
+static ls_status sweep(ls_transfer *transfer, uint32_t first_field, uint32_t end_field,
                        step *apply) {
     const ls_binding *binding = transfer->binding;
     for (int64_t top = 0; top < transfer->rows.count; top += SWEEP_ROWS) {
@@ -56,7 +34,7 @@ static ls_status sweep(const ls_transfer *transfer, uint32_t first_field, uint32
             top + SWEEP_ROWS < transfer->rows.count ? top + SWEEP_ROWS : transfer->rows.count;
         for (uint32_t i = first_field; i < end_field; i++) {
             const ls_field *field = &binding->port->fields[i];
-            piece part = {field, &binding->views[i], .packed = packed_view(transfer, field)};
+            piece part = {field, &binding->views[i], .packed = ls_packed_view(transfer, field)};
             for (int64_t row = top; row < end; row += field->block_rows) {
                 int64_t count = end - row < field->block_rows ? end - row : field->block_rows;
                 part.cells = (ls_rows){transfer->rows.cells, row, count};
@@ -74,26 +52,42 @@ static bool is_finite(double x) {
     return __builtin_isfinite(x);
 }
 
-static ls_status blame(const ls_transfer *transfer, const piece *part, int64_t at, double value,
-                       const char *advice) {
+ls_status ls_blame(const ls_transfer *transfer, ls_status status, const ls_field *field,
+                   ls_rows cells, int64_t at, double value, const char *advice) {
     const ls_port *port = transfer->binding->port;
-    const ls_field *field = part->field;
-    uint32_t index = (uint32_t)(field - port->fields);
     char component[40] = "", number[32] = "nan";
     /* printf may give NaN a sign. */
     if (value == value) snprintf(number, sizeof number, "%.9g", value);
     if (field->width > 1)
         snprintf(component, sizeof component, " component %" PRId64, at % field->width);
-    return ls_explain(transfer->message, port, &transfer->identity,
-                      index < port->spec.input_count ? LS_BAD_FIELD : LS_REJECTED, advice,
-                      "%s '%s'%s is %s at cell %" PRId64, ls_role(port, index), field->name,
-                      component, number, ls_cell(part->cells, at / field->width));
+    return ls_explain(transfer->message, port, &transfer->identity, status, advice,
+                      "%s '%s'%s is %s at cell %" PRId64, ls_role(port, (uint32_t)(field - port->fields)), field->name,
+                      component, number, ls_cell(cells, at / field->width));
 }
 
-static ls_status check_bounds(const ls_transfer *transfer, const piece *part,
+static ls_status blame(ls_transfer *transfer, const piece *part, int64_t at, double value,
+                       const char *advice) {
+    const ls_port *port = transfer->binding->port;
+    bool is_input = part->field < port->fields + port->spec.input_count;
+    transfer->culprit = part->rows.first + at / part->field->width;
+    return ls_blame(transfer, is_input ? LS_BAD_FIELD : LS_REJECTED, part->field, part->cells, at, value, advice);
+}
+
+static void mark_fallen(ls_transfer *transfer, const piece *part, const double *values) {
+    const ls_field *field = part->field;
+    for (int64_t i = 0; i < part->values; i++) {
+        if (values[i] >= field->low[i] && values[i] <= field->high[i]) continue;
+        uint8_t *fallen = &transfer->fallen[part->rows.first + i / field->width];
+        transfer->fallen_count += !*fallen;
+        *fallen = 1;
+    }
+}
+
+static ls_status check_bounds(ls_transfer *transfer, const piece *part,
                               const double *values) {
     int64_t at = ls_find_out_of_bounds(part->field, values, part->values);
     if (at < 0) return LS_OK;
+    if (part->field->falls_back) return mark_fallen(transfer, part, values), LS_OK;
     double low = part->field->low[at], high = part->field->high[at];
     char advice[160];
     snprintf(advice, sizeof advice, "That is outside its bounds [%.9g, %.9g], by %.3g.", low, high,
@@ -101,7 +95,7 @@ static ls_status check_bounds(const ls_transfer *transfer, const piece *part,
     return blame(transfer, part, at, values[at], advice);
 }
 
-static ls_status pack_piece(const ls_transfer *transfer, const piece *part) {
+static ls_status pack_piece(ls_transfer *transfer, const piece *part) {
     const double *values = ls_load(part->view, part->cells, transfer->block);
     ls_status status = check_bounds(transfer, part, values);
     if (status != LS_OK) return status;
@@ -124,7 +118,7 @@ static const double *load_output(const ls_transfer *transfer, const piece *part)
     return ls_unscale(part->field, values, transfer->block, part->values);
 }
 
-static ls_status validate_piece(const ls_transfer *transfer, const piece *part) {
+static ls_status validate_piece(ls_transfer *transfer, const piece *part) {
     const double *values = load_output(transfer, part);
     int64_t at = ls_find_not_finite(values, part->values, part->view->dtype);
     if (at < 0) return check_bounds(transfer, part, values);
@@ -139,24 +133,30 @@ static ls_status validate_piece(const ls_transfer *transfer, const piece *part) 
 }
 
 /* Unscaling a second time costs less than a staging copy of every output. */
-static ls_status commit_piece(const ls_transfer *transfer, const piece *part) {
+static ls_status commit_piece(ls_transfer *transfer, const piece *part) {
     ls_store(part->view, part->cells, load_output(transfer, part));
     return LS_OK;
 }
 
-ls_status ls_pack(const ls_transfer *transfer) {
-    unsigned traps = hold_traps();
-    ls_status status = sweep(transfer, 0, transfer->binding->port->spec.input_count, pack_piece);
-    restore_traps(traps);
-    return status;
+static void pack_cell_numbers(const ls_transfer *transfer) {
+    uint32_t last = transfer->binding->port->spec.signature.input_count - 1;
+    double *numbers = (double *)(transfer->payload + transfer->layout.offsets[last]);
+    for (int64_t row = 0; row < transfer->rows.count; row++)
+        numbers[row] = (double)ls_cell(transfer->rows, row);
 }
 
-ls_status ls_validate_and_commit(const ls_transfer *transfer) {
+ls_status ls_pack(ls_transfer *transfer) {
+    const ls_port_spec *spec = &transfer->binding->port->spec;
+    if (spec->stateful && transfer->rows.count) pack_cell_numbers(transfer);
+    return sweep(transfer, 0, spec->input_count, pack_piece);
+}
+
+ls_status ls_validate(ls_transfer *transfer) {
     const ls_port *port = transfer->binding->port;
-    uint32_t first = port->spec.input_count, end = ls_field_count(port);
-    unsigned traps = hold_traps();
-    ls_status status = sweep(transfer, first, end, validate_piece);
-    if (status == LS_OK) sweep(transfer, first, end, commit_piece);
-    restore_traps(traps);
-    return status;
+    return sweep(transfer, port->spec.input_count, ls_field_count(port), validate_piece);
+}
+
+void ls_commit(ls_transfer *transfer) {
+    const ls_port *port = transfer->binding->port;
+    sweep(transfer, port->spec.input_count, ls_field_count(port), commit_piece);
 }

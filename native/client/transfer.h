@@ -1,4 +1,5 @@
-/* The three passes between the solver's fields and a payload: pack, validate, commit. */
+/* The passes between the solver's fields and a payload: pack, validate, commit.
+ * Their callers hold floating-point traps. */
 #ifndef LS_TRANSFER_H
 #define LS_TRANSFER_H
 
@@ -10,12 +11,22 @@ typedef struct {
     ls_identity identity;
     ls_layout layout;
     char *payload;
-    double *block; /* scratch, port->block_values long */
+    double *block;   /* scratch, port->block_values long */
+    uint8_t *fallen; /* with a fallback: one a row, set where a prediction is out of bounds */
+    int64_t fallen_count;
+    int64_t culprit; /* the row that failed a check */
     char *message;
 } ls_transfer;
 
-ls_status ls_pack(const ls_transfer *transfer);
-/* Checks every output before it writes any. */
-ls_status ls_validate_and_commit(const ls_transfer *transfer);
+ls_status ls_pack(ls_transfer *transfer);
+ls_status ls_validate(ls_transfer *transfer);
+/* Cannot fail. */
+void ls_commit(ls_transfer *transfer);
+
+/* A field's columns in the payload. */
+ls_view ls_packed_view(const ls_transfer *transfer, const ls_field *field);
+/* Explains that `value`, which is number `at` in a block of `cells`, will not do for `field`. */
+ls_status ls_blame(const ls_transfer *transfer, ls_status status, const ls_field *field,
+                   ls_rows cells, int64_t at, double value, const char *advice);
 
 #endif

@@ -3,7 +3,7 @@
 static const uint64_t LARGEST_TENSOR = (uint64_t)1 << 52;
 
 int ls_lay_out(const ls_signature *signature, uint64_t rows, ls_layout *layout) {
-    uint64_t end = 0;
+    uint64_t end = 0, slack = (signature->alignment > 64 ? signature->alignment : 64) - 1;
     for (uint32_t i = 0; i < signature->input_count + signature->output_count; i++) {
         const ls_tensor *tensor = &signature->tensors[i];
         uint64_t bytes;
@@ -11,7 +11,7 @@ int ls_lay_out(const ls_signature *signature, uint64_t rows, ls_layout *layout) 
             bytes > LARGEST_TENSOR)
             return 0;
         layout->offsets[i] = end;
-        end += (bytes + 63) & ~(uint64_t)63;
+        end += (bytes + slack) & ~slack;
     }
     layout->input_bytes = layout->offsets[signature->input_count];
     layout->total_bytes = end;

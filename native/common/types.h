@@ -29,4 +29,18 @@ typedef struct {
     uint64_t payload_bytes;
 } ls_identity;
 
+typedef enum { LS_OUTCOME_EVALUATED, LS_OUTCOME_UNFIT, LS_OUTCOME_REFUSED } ls_outcome;
+
+/* What a rank wants measured. */
+enum { LS_SAMPLED = 1, LS_OBSERVED = 2 };
+
+/* The host's word on a request, on either channel. */
+typedef struct {
+    ls_identity answered;
+    uint64_t outcome;
+    uint64_t retries, device_bytes;
+    uint64_t compute; /* nanoseconds, over all workers. 0 unless sampled or observed */
+    char message[LS_MESSAGE_BYTES];
+} ls_reply;
+
 #endif

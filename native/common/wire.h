@@ -39,18 +39,14 @@ enum {
     LS_LEASE_UNCLAIMED /* if taken now, the response stays, and its rank frees it */
 };
 
-enum { LS_OUTCOME_EVALUATED, LS_OUTCOME_UNFIT, LS_OUTCOME_REFUSED };
-
 typedef struct {
     ls_signal state;
     _Atomic uint32_t lease;
     _Atomic uint32_t lending; /* the rank is waiting, so its worker may have its core */
-    uint32_t sampled;
-    uint32_t outcome;
+    uint32_t measures;
     uint64_t capacity;
     ls_identity request;
-    ls_identity answered;
-    char message[LS_MESSAGE_BYTES];
+    ls_reply reply;
 } ls_control;
 
 /* One a rank, in a memfd of its own, shared by that rank's connections. */

@@ -84,6 +84,9 @@ static bool build_seat(ls_host *host, ls_seat *seat, const ls_seat_spec *spec) {
     CPU_ZERO_S(CPU_ALLOC_SIZE(LS_MAX_CPUS), seat->cpus);
     for (uint32_t i = 0; i < spec->cpu_count; i++)
         CPU_SET_S((size_t)spec->cpus[i], CPU_ALLOC_SIZE(LS_MAX_CPUS), seat->cpus);
+    CPU_OR_S(CPU_ALLOC_SIZE(LS_MAX_CPUS), host->cpus, host->cpus, seat->cpus);
+    host->cpu_count = (uint32_t)CPU_COUNT_S(CPU_ALLOC_SIZE(LS_MAX_CPUS), host->cpus);
+    seat->role = spec->role;
     seat->workers = host->workers + host->worker_count;
     seat->worker_count = spec->workers;
     for (uint32_t i = 0; i < spec->workers; i++) {
@@ -100,7 +103,8 @@ static bool build(ls_host *host, const ls_host_spec *spec) {
     host->workers = aligned_alloc(_Alignof(ls_worker), workers * sizeof(ls_worker));
     host->seats = calloc(spec->seat_count, sizeof(ls_seat));
     host->programmes = calloc(spec->programme_count, sizeof(ls_programme));
-    if (!host->workers || !host->seats || !host->programmes) return false;
+    host->cpus = calloc(1, CPU_ALLOC_SIZE(LS_MAX_CPUS));
+    if (!host->workers || !host->seats || !host->programmes || !host->cpus) return false;
     for (uint32_t i = 0; i < spec->seat_count; i++) {
         host->spec.seat_count++;
         host->seats[i] = (ls_seat){.index = i};
@@ -169,6 +173,7 @@ void ls_host_stop(ls_host *host) {
     pthread_mutex_destroy(&host->lock);
     free(host->workers);
     free(host->seats);
+    free(host->cpus);
     free(host->programmes);
     free(host);
 }

@@ -5,11 +5,20 @@
 #include "backends/backend.h"
 #include "common/signature.h"
 
-/* One rank's share of the node. */
+typedef enum {
+    LS_SEAT_RANK, /* a solver rank's CPUs, which it lends while it waits */
+    LS_SEAT_POOL, /* CPUs of the host's own. A relay connects here */
+    /* Runs submitted requests that are evaluated one at a time. Such a model may be waiting for a
+     * device, so it overlaps with the solver even where no core is spare. */
+    LS_SEAT_BACKGROUND
+} ls_seat_role;
+
+/* A share of the node. */
 typedef struct {
-    const int32_t *cpus; /* those that the rank may use */
+    const int32_t *cpus;
     uint32_t cpu_count;
     uint32_t workers; /* at least 1 */
+    ls_seat_role role;
 } ls_seat_spec;
 
 typedef struct {

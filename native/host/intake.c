@@ -21,7 +21,9 @@ static const char *read_header(ls_host *host, ls_connection *connection, bool po
     if (posted && request->payload_bytes > connection->credit) return "it was never admitted";
     if (!posted && !request->rows) return "it asked for nothing";
 
-    connection->sampled = host->spec.profiling && connection->control->sampled;
+    uint32_t measures = connection->control->measures;
+    connection->sampled = host->spec.profiling && measures & LS_SAMPLED;
+    connection->timed = connection->sampled || measures & LS_OBSERVED;
     connection->posted = ls_stamp(connection->sampled);
     if (connection->phase != LS_AWAITING_BODY)
         connection->asked = connection->admitted = connection->posted;
@@ -38,11 +40,11 @@ static bool refuse_if_too_large(ls_host *host, ls_connection *connection) {
         needed = ls_context_needed(connection), budget = host->spec.context_budget;
     }
     if (needed <= budget || !connection->request.rows) return false;
-    snprintf(connection->control->message, LS_MESSAGE_BYTES,
+    snprintf(connection->control->reply.message, LS_MESSAGE_BYTES,
              "It needs %" PRIu64 " bytes, and %s is %" PRIu64
              ". Raise %s, or exchange fewer cells at a time.",
              needed, name, budget, name);
-    connection->control->outcome = LS_OUTCOME_REFUSED;
+    connection->control->reply.outcome = LS_OUTCOME_REFUSED;
     connection->phase = LS_AT_REST;
     ls_return_credit(host, connection);
     ls_admit_waiters(host);

@@ -24,7 +24,7 @@ void ls_note_habit(ls_connection *job) {
     const ls_backend *backend = &programme->spec.backend;
     ls_habit *habit = habit_of(job);
     double work = backend->nanoseconds_per_row * (double)job->request.rows;
-    if (job->tile_count < 2 || !backend->concurrent) work = 0;
+    if (job->tile_count < 2 || !backend->concurrent || backend->owns_threads) work = 0;
     programme->heavy_seats -= habit->shareable_nanoseconds >= WORTH_SHARING;
     habit->shareable_nanoseconds = work < 1e18 ? (int64_t)work : (int64_t)1e18;
     programme->heavy_seats += habit->shareable_nanoseconds >= WORTH_SHARING;
@@ -46,8 +46,12 @@ static void record(ls_connection *job) {
 
 void ls_answer(ls_host *host, ls_connection *job) {
     if (job->sampled) record(job);
-    job->control->answered = job->request;
-    job->control->outcome = job->outcome;
+    ls_reply *reply = &job->control->reply;
+    reply->answered = job->request;
+    reply->outcome = job->outcome;
+    reply->retries = job->usage.retries;
+    reply->device_bytes = job->usage.device_bytes;
+    reply->compute = job->compute;
     ls_settle_credit(host, job);
     if (!ls_is_lending(job)) {
         job->phase = LS_AT_REST;

@@ -61,9 +61,11 @@ struct ls_connection {
     _Atomic uint64_t next_tile;
     uint32_t workers;
     bool listed; /* in host->jobs */
-    uint32_t outcome;
+    ls_outcome outcome;
+    ls_usage usage;
 
-    bool sampled;
+    bool sampled, timed;
+    uint64_t compute;
     int64_t asked, admitted, posted, begun, ended;
 
     uint64_t help_before; /* a held rank's core serves only older tickets, which bounds the hold */
@@ -83,10 +85,13 @@ typedef struct {
     ls_connection *job;
     void *workspace;
     uint64_t workspace_bytes, estimate_bytes;
+    const ls_programme *last_user; /* of the workspace, and its rows. NULL if it is new */
+    uint64_t last_rows;
 } ls_worker;
 
 struct ls_seat {
     uint32_t index;
+    ls_seat_role role;
     int memfd;
     ls_doorbell *doorbell;
     cpu_set_t *cpus;
@@ -104,6 +109,8 @@ struct ls_host {
     ls_programme *programmes;
     ls_worker *workers;
     uint32_t worker_count;
+    cpu_set_t *cpus; /* of all seats */
+    uint32_t cpu_count;
     pthread_t door;
     bool door_started;
     int epoll, stop_event;
@@ -114,6 +121,8 @@ struct ls_host {
     ls_queue waiters; /* for credit, in order of arrival */
     ls_queue jobs;    /* that may have untaken tiles, in order of arrival */
     uint64_t receive_bytes, context_bytes, tickets, scans;
+    uint32_t evaluating;
+    bool reserved; /* by a backend that owns threads */
     ls_signal *to_wake[LS_WAKE_BATCH];
     uint32_t wake_count;
 };
@@ -144,6 +153,7 @@ void ls_return_credit(ls_host *host, ls_connection *connection);
 void ls_admit_waiters(ls_host *host);
 
 /* context.c */
+uint64_t ls_workspace_needed(const ls_connection *job);
 uint64_t ls_context_needed(const ls_connection *job);
 bool ls_context_fits(const ls_host *host, const ls_connection *job);
 bool ls_context_acquire(ls_worker *worker, const ls_connection *job);

@@ -2,7 +2,9 @@
  *
  * A home worker runs only while its rank lends it the core. It takes its own rank's job first, then
  * tiles of the oldest other job. A seat's further workers have cores that no rank stands on, so
- * they take that rank's jobs at any time.
+ * they take that rank's jobs at any time. A pool's workers take any job at any time.
+ *
+ * A backend that owns threads waits for the node to drain, and no later job overtakes it.
  */
 #include "host/node.h"
 
@@ -13,7 +15,8 @@ void ls_open_job(ls_host *host, ls_connection *job) {
     job->tile_count = rows ? (rows + job->tile_rows - 1) / job->tile_rows : 0;
     atomic_store_explicit(&job->next_tile, 0, memory_order_relaxed);
     job->outcome = LS_OUTCOME_EVALUATED;
-    job->begun = 0;
+    job->usage = (ls_usage){0};
+    job->compute = job->begun = 0;
     ls_note_habit(job);
     if (!rows) return ls_answer(host, job);
     job->listed = true;
@@ -38,6 +41,7 @@ typedef struct {
 } offer;
 
 static offer offer_of(const ls_seat *seat) {
+    if (seat->role != LS_SEAT_RANK) return (offer){.lent = true, .blocked = true};
     offer core = {0};
     const ls_connection *own;
     TAILQ_FOREACH(own, &seat->connections, in_seat) {
@@ -50,10 +54,14 @@ static offer offer_of(const ls_seat *seat) {
     return core;
 }
 
-/* Only the home worker hears the rank, and an uncut request would keep it from listening. */
 static bool better_left_to_another(const ls_worker *worker, const ls_connection *job) {
     const ls_seat *seat = worker->seat;
-    if (worker != seat->workers || job->programme->spec.backend.tile_rows) return false;
+    const ls_backend *backend = &job->programme->spec.backend;
+    if (seat->role == LS_SEAT_BACKGROUND)
+        return (backend->concurrent && !backend->owns_threads) || ls_is_lending(job) ||
+               job->seat->role != LS_SEAT_RANK;
+    /* Only the home worker hears the rank, and an uncut request would keep it from listening. */
+    if (worker != seat->workers || backend->tile_rows) return false;
     for (uint32_t i = 1; i < seat->worker_count; i++)
         if (!seat->workers[i].job) return true;
     return false;
@@ -61,7 +69,7 @@ static bool better_left_to_another(const ls_worker *worker, const ls_connection 
 
 ls_connection *ls_pick_job(ls_worker *worker) {
     ls_host *host = worker->host;
-    if (TAILQ_EMPTY(&host->jobs)) return NULL;
+    if (TAILQ_EMPTY(&host->jobs) || host->reserved) return NULL;
     offer core = offer_of(worker->seat);
     if (!core.lent && worker == worker->seat->workers) return NULL;
     uint64_t scan = ++host->scans;
@@ -69,6 +77,10 @@ ls_connection *ls_pick_job(ls_worker *worker) {
     TAILQ_FOREACH(job, &host->jobs, in_line) {
         ls_programme *programme = job->programme;
         if (!has_tiles(job)) continue;
+        if (programme->spec.backend.owns_threads) {
+            bool willing = (job->seat == worker->seat || core.blocked) && !better_left_to_another(worker, job);
+            return !oldest && willing && !host->evaluating ? job : oldest;
+        }
         if (!programme->spec.backend.concurrent) {
             /* One at a time, and in order of arrival. */
             if (programme->evaluating || programme->last_scan == scan) continue;
@@ -98,6 +110,8 @@ bool ls_attach(ls_worker *worker, ls_connection *job, uint64_t *first_tile) {
     worker->job = job;
     job->workers++;
     job->programme->evaluating++;
+    host->evaluating++;
+    host->reserved = job->programme->spec.backend.owns_threads;
     *first_tile = atomic_fetch_add_explicit(&job->next_tile, 1, memory_order_relaxed);
     if (!has_tiles(job)) ls_drop_tiles(host, job);
     if (job->sampled) {
@@ -122,6 +136,8 @@ void ls_detach(ls_worker *worker) {
     ls_context_release(worker);
     job->workers--;
     job->programme->evaluating--;
+    host->evaluating--;
+    host->reserved = false;
     if (has_tiles(job) || host->stopping) return;
     ls_drop_tiles(host, job);
     if (job->workers) return;

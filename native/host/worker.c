@@ -8,46 +8,80 @@ typedef struct {
     ls_verdict verdict;
     uint64_t tiles;
     int64_t nanoseconds;
+    ls_usage usage;
 } stint;
 
-static ls_verdict run_tile(ls_worker *worker, uint64_t tile, char *message) {
+static void add_usage(ls_usage *total, ls_usage part) {
+    total->retries += part.retries;
+    if (part.device_bytes > total->device_bytes) total->device_bytes = part.device_bytes;
+}
+
+/* Returns whether the backend must treat the workspace as new. */
+static bool ready_workspace(ls_worker *worker, uint64_t rows) {
+    const ls_programme *programme = worker->job->programme;
+    bool same = worker->last_user == programme && worker->last_rows == rows;
+    worker->last_user = programme;
+    worker->last_rows = rows;
+    if (!programme->spec.backend.recreates_workspace) return true;
+    if (!same && worker->workspace) memset(worker->workspace, 0, ls_workspace_needed(worker->job));
+    return !same;
+}
+
+static void run_tile(ls_worker *worker, uint64_t tile, stint *done, char *message) {
     const ls_connection *job = worker->job;
     const ls_programme_spec *programme = &job->programme->spec;
     const ls_signature *signature = &programme->signature;
     uint64_t first = tile * job->tile_rows, left = job->request.rows - first;
+    uint64_t rows = left < job->tile_rows ? left : job->tile_rows;
     void *tensors[2 * LS_MAX_TENSORS];
     for (uint32_t i = 0; i < signature->input_count + signature->output_count; i++)
         tensors[i] = job->payload.data + job->layout.offsets[i] +
                      first * signature->tensors[i].width * signature->tensors[i].dtype;
+    ls_usage usage = {0};
     ls_batch batch = {.request = &job->request,
-                      .rows = left < job->tile_rows ? left : job->tile_rows,
+                      .rows = rows,
                       .inputs = (const void *const *)tensors,
                       .outputs = tensors + signature->input_count,
                       .workspace = worker->workspace,
-                      .message = message};
+                      .message = message,
+                      .usage = &usage,
+                      .threads = programme->backend.owns_threads ? worker->host->cpu_count : 1,
+                      .fresh_workspace = ready_workspace(worker, rows)};
     message[0] = '\0';
-    return programme->backend.evaluate(programme->backend.model, &batch);
+    done->verdict = programme->backend.evaluate(programme->backend.model, &batch);
+    done->tiles++;
+    add_usage(&done->usage, usage);
+}
+
+/* This fails if each task has a cpuset of its own. The worker then keeps the host's CPUs. */
+static void move_to(const cpu_set_t *cpus) {
+    sched_setaffinity(0, CPU_ALLOC_SIZE(LS_MAX_CPUS), cpus);
 }
 
 /* Runs without the lock, until the tiles run out or the bell says that something has changed. */
 static stint run_tiles(ls_worker *worker, uint64_t tile, uint32_t bell, char *message) {
     ls_connection *job = worker->job;
-    stint done = {.nanoseconds = -ls_stamp(job->sampled)};
+    /* The threads that a backend starts inherit this one's CPUs. */
+    bool owns_threads = job->programme->spec.backend.owns_threads;
+    if (owns_threads) move_to(worker->host->cpus);
+    stint done = {.nanoseconds = -ls_stamp(job->timed)};
     while (tile < job->tile_count) {
-        done.verdict = run_tile(worker, tile, message);
-        done.tiles++;
+        run_tile(worker, tile, &done, message);
         if (done.verdict != LS_EVALUATED || tile + 1 == job->tile_count ||
             atomic_load_explicit(&worker->bell->word, memory_order_relaxed) != bell)
             break;
         tile = atomic_fetch_add_explicit(&job->next_tile, 1, memory_order_relaxed);
     }
-    done.nanoseconds += ls_stamp(job->sampled);
+    done.nanoseconds += ls_stamp(job->timed);
+    if (owns_threads) move_to(worker->seat->cpus);
     return done;
 }
 
 static void report(ls_worker *worker, stint done, char *message) {
     ls_connection *job = worker->job;
     const ls_identity *request = &job->request;
+    job->compute += (uint64_t)done.nanoseconds;
+    add_usage(&job->usage, done.usage);
     if (job->sampled) {
         ls_model_telemetry *sums = &job->programme->telemetry;
         sums->compute += (uint64_t)done.nanoseconds;
@@ -63,12 +97,12 @@ static void report(ls_worker *worker, stint done, char *message) {
             "%s: the model failed on rank %" PRId64 " (exchange %" PRIu64 ", t=%.9g): %s",
             job->programme->spec.name, request->rank, request->exchange, request->time, message);
     job->outcome = LS_OUTCOME_UNFIT;
-    strcpy(job->control->message, message);
+    strcpy(job->control->reply.message, message);
 }
 
 static void rest(ls_worker *worker, uint32_t bell, int64_t nanoseconds) {
     ls_doorbell *doorbell = worker->seat->doorbell;
-    if (worker == worker->seat->workers && worker->host->spins) {
+    if (worker == worker->seat->workers && worker->seat->role == LS_SEAT_RANK && worker->host->spins) {
         int cpu = sched_getcpu();
         atomic_store_explicit(&doorbell->worker_cpu, cpu, memory_order_relaxed);
         uint32_t spins = doorbell->rank_cpu != cpu ? worker->host->spins : 0;
@@ -82,9 +116,9 @@ void *ls_worker_main(void *argument) {
     ls_host *host = worker->host;
     bool home = worker == worker->seat->workers;
     char message[LS_MESSAGE_BYTES];
-    pthread_setname_np(pthread_self(), "longship-worker");
-    /* This fails if each task has a cpuset of its own. The worker then keeps the host's CPUs. */
-    sched_setaffinity(0, CPU_ALLOC_SIZE(LS_MAX_CPUS), worker->seat->cpus);
+    bool background = worker->seat->role == LS_SEAT_BACKGROUND;
+    pthread_setname_np(pthread_self(), background ? "longship-aside" : "longship-worker");
+    move_to(worker->seat->cpus);
 
     for (ls_lock(host); !host->stopping;) {
         /* Read before looking, so that news during the look ends the sleep at once. */

@@ -61,7 +61,7 @@ static inline void rig_start(rig *r) {
     static const ls_column plain[] = {PLAIN, PLAIN};
     static const ls_field_spec fields[] = {{"x", 2, 0, 0, LS_CURVE_NONE, plain},
                                            {"y", 1, 1, 0, LS_CURVE_NONE, plain}};
-    ls_signature signature = {42, 1, 1, {{LS_FLOAT64, 2}, {LS_FLOAT64, 1}}};
+    ls_signature signature = {42, 1, 1, {{LS_FLOAT64, 2}, {LS_FLOAT64, 1}}, 0};
     r->port_spec = (ls_port_spec){.programme = "rig",
                                   .signature = signature,
                                   .input_count = 1,
@@ -82,7 +82,7 @@ static inline void rig_start(rig *r) {
     for (int32_t i = 0; i < 256; i++) cpus[i] = i;
     ls_seat_spec seats[MOST_RANKS];
     for (uint32_t i = 0; i < r->ranks; i++)
-        seats[i] = (ls_seat_spec){cpus, 256, r->workers_a_rank ? r->workers_a_rank : 1};
+        seats[i] = (ls_seat_spec){cpus, 256, r->workers_a_rank ? r->workers_a_rank : 1, LS_SEAT_RANK};
     ls_programme_spec programme = {.name = "rig",
                                    .signature = signature,
                                    .backend = {.model = r,

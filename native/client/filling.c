@@ -1,0 +1,192 @@
+#include "client/filling.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* No more than a block of a field of width 1. */
+enum { GROUP_CELLS = 384 };
+
+static void *reserve(ls_buffer *buffer, size_t bytes) {
+    if (bytes > buffer->capacity || !buffer->data) {
+        free(buffer->data);
+        buffer->data = malloc(buffer->capacity = bytes + bytes / 8 + 1);
+    }
+    return buffer->data;
+}
+
+void ls_filling_free(ls_filling *filling) {
+    free(filling->marks.data);
+    free(filling->rule_copies.data);
+    free(filling->fallback_copies.data);
+    free(filling->fallen.data);
+    *filling = (ls_filling){0};
+}
+
+static ls_status out_of_memory(const ls_transfer *transfer) {
+    return ls_explain(transfer->message, transfer->binding->port, NULL, LS_NO_RESOURCES, "",
+                      "memory ran out for the cells to fill");
+}
+
+static ls_rows part_of(ls_rows rows, int64_t first, int64_t most) {
+    return (ls_rows){rows.cells, rows.first + first, rows.count - first < most ? rows.count - first : most};
+}
+
+LS_VECTORISED static int64_t mark_matches(const ls_rule *rule, uint8_t number, const double *restrict values,
+                                          uint8_t *restrict marks, int64_t count) {
+    double below = rule->below, above = rule->above;
+    uint32_t matched = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double x = values[i];
+        uint8_t hit = ((x < below) | (x > above)) & (__builtin_fabs(x) < __builtin_inf()) & !marks[i];
+        marks[i] |= (uint8_t)-hit & number;
+        matched += hit;
+    }
+    return matched;
+}
+
+ls_status ls_match_rules(ls_filling *filling, ls_selection *selection, const ls_transfer *transfer) {
+    const ls_binding *binding = transfer->binding;
+    const ls_port *port = binding->port;
+    filling->bypassed = 0;
+    if (!binding->cells) ls_filling_free(filling);
+    if (!binding->cells || !port->spec.rule_count) return LS_OK;
+    uint8_t *marks = reserve(&filling->marks, (size_t)binding->cells);
+    if (!marks) return out_of_memory(transfer);
+    memset(marks, 0, (size_t)binding->cells);
+    int64_t copied = 0;
+    for (int64_t first = 0; first < binding->cells; first += GROUP_CELLS) {
+        ls_rows cells = part_of((ls_rows){NULL, 0, binding->cells}, first, GROUP_CELLS);
+        for (uint32_t i = 0; i < port->spec.rule_count; i++) {
+            const ls_rule *rule = &port->rules[i];
+            const double *values = ls_load(&binding->views[rule->input], cells, transfer->block);
+            int64_t matched = mark_matches(rule, (uint8_t)(i + 1), values, marks + first, cells.count);
+            filling->bypassed += matched;
+            copied += matched * rule->copied_width;
+        }
+    }
+    if (!filling->bypassed) return LS_OK;
+    if (!reserve(&filling->rule_copies, (size_t)copied * sizeof(double))) return out_of_memory(transfer);
+    return ls_deselect(selection, binding, marks, binding->cells - filling->bypassed, transfer->message);
+}
+
+/* Does its work on one block of a fill. `copy` is that block's place among the copies. */
+typedef ls_status fill_step(const ls_transfer *, const ls_fill *, ls_rows cells, double *copy);
+
+static ls_status each_fill(const ls_transfer *transfer, const ls_rule *rule, ls_rows cells,
+                           double **copies, fill_step *apply) {
+    for (const ls_fill *fill = rule->fills; fill < rule->fills + rule->fill_count; fill++) {
+        const ls_field *field = &transfer->binding->port->fields[fill->output];
+        for (int64_t first = 0; first < cells.count; first += field->block_rows) {
+            ls_rows block = part_of(cells, first, field->block_rows);
+            ls_status status = apply(transfer, fill, block, *copies);
+            if (status != LS_OK) return status;
+            if (!fill->constant) *copies += block.count * field->width;
+        }
+    }
+    return LS_OK;
+}
+
+/* Always in the same order, so that the commit finds each copy where it was put. */
+static ls_status each_bypassed(const ls_filling *filling, const ls_transfer *transfer,
+                               bool copies_only, fill_step *apply) {
+    const ls_binding *binding = transfer->binding;
+    double *copies = filling->rule_copies.data;
+    int64_t list[GROUP_CELLS + 1];
+    for (uint32_t i = 0; filling->bypassed && i < binding->port->spec.rule_count; i++) {
+        const ls_rule *rule = &binding->port->rules[i];
+        if (copies_only && !rule->copied_width) continue;
+        for (int64_t first = 0; first < binding->cells; first += GROUP_CELLS) {
+            ls_rows cells = part_of((ls_rows){NULL, 0, binding->cells}, first, GROUP_CELLS);
+            const uint8_t *marks = (const uint8_t *)filling->marks.data + first;
+            if (memcmp(marks, marks + 1, (size_t)cells.count - 1)) {
+                int64_t found = 0;
+                for (int64_t j = 0; j < cells.count; j++) {
+                    list[found] = first + j;
+                    found += marks[j] == i + 1;
+                }
+                cells = (ls_rows){list, 0, found};
+            } else if (marks[0] != i + 1) {
+                continue;
+            }
+            ls_status status = each_fill(transfer, rule, cells, &copies, apply);
+            if (status != LS_OK) return status;
+        }
+    }
+    return LS_OK;
+}
+
+static ls_status check_copy(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells,
+                            const double *copy, ls_status verdict) {
+    const ls_field *fields = transfer->binding->port->fields, *output = &fields[fill->output];
+    int64_t count = cells.count * output->width;
+    int64_t at = ls_find_not_finite(copy, count, transfer->binding->views[fill->output].dtype);
+    if (at < 0) at = ls_find_out_of_bounds(output, copy, count);
+    if (at < 0) return LS_OK;
+    char advice[LS_NAME_BYTES + 100];
+    snprintf(advice, sizeof advice,
+             "It is to fill output '%s', so it must be finite there, and inside that field's bounds.", output->name);
+    return ls_blame(transfer, verdict, &fields[fill->input], cells, at, copy[at], advice);
+}
+
+static ls_status copy_input(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells, double *copy) {
+    if (fill->constant) return LS_OK;
+    const ls_view *view = &transfer->binding->views[fill->input];
+    const double *values = ls_load(view, cells, copy);
+    if (values != copy) memcpy(copy, values, (size_t)(cells.count * ls_width(view)) * sizeof *copy);
+    return LS_OK;
+}
+
+static ls_status copy_and_check(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells, double *copy) {
+    copy_input(transfer, fill, cells, copy);
+    return fill->constant ? LS_OK : check_copy(transfer, fill, cells, copy, LS_BAD_FIELD);
+}
+
+static ls_status store(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells, double *copy) {
+    ls_store(&transfer->binding->views[fill->output], cells, fill->constant ? fill->constant : copy);
+    return LS_OK;
+}
+
+ls_status ls_read_fills(ls_filling *filling, ls_transfer *transfer) {
+    const ls_rule *fallback = &transfer->binding->port->fallback;
+    size_t rows = (size_t)transfer->rows.count;
+    transfer->fallen_count = 0;
+    if (fallback->fill_count && rows) {
+        double *copies = reserve(&filling->fallback_copies, rows * (size_t)fallback->copied_width * sizeof *copies);
+        transfer->fallen = reserve(&filling->fallen, rows);
+        if (!copies || !transfer->fallen) return out_of_memory(transfer);
+        memset(transfer->fallen, 0, rows);
+        each_fill(transfer, fallback, transfer->rows, &copies, copy_input);
+    }
+    return each_bypassed(filling, transfer, true, copy_and_check);
+}
+
+/* `at_row` is left at the last row that was tried. */
+static ls_status each_fallen(const ls_filling *filling, const ls_transfer *transfer, int64_t *at_row,
+                             fill_step *apply) {
+    const ls_port *port = transfer->binding->port;
+    double *copies = filling->fallback_copies.data;
+    for (uint32_t i = 0; transfer->fallen_count && i < port->fallback.fill_count; i++) {
+        const ls_fill *fill = &port->fallback.fills[i];
+        int64_t width = fill->constant ? 0 : port->fields[fill->output].width;
+        for (int64_t row = 0; row < transfer->rows.count; row++, copies += width) {
+            if (!transfer->fallen[row]) continue;
+            ls_status status = apply(transfer, fill, part_of(transfer->rows, *at_row = row, 1), copies);
+            if (status != LS_OK) return status;
+        }
+    }
+    return LS_OK;
+}
+
+static ls_status check_fallback(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells, double *copy) {
+    return fill->constant ? LS_OK : check_copy(transfer, fill, cells, copy, LS_REJECTED);
+}
+
+ls_status ls_validate_fallbacks(const ls_filling *filling, ls_transfer *transfer) {
+    return each_fallen(filling, transfer, &transfer->culprit, check_fallback);
+}
+
+void ls_commit_fills(const ls_filling *filling, const ls_transfer *transfer) {
+    each_fallen(filling, transfer, &(int64_t){0}, store);
+    each_bypassed(filling, transfer, false, store);
+}

@@ -1,0 +1,33 @@
+/* The cells of one request that are filled by a bypass rule, or by the fallback.
+ *
+ * An input that a fill copies is read with the other inputs, and kept here until the commit: it may
+ * be an output too, or change while the request is pending.
+ */
+#ifndef LS_FILLING_H
+#define LS_FILLING_H
+
+#include "client/selection.h"
+#include "client/transfer.h"
+
+typedef struct {
+    void *data;
+    size_t capacity;
+} ls_buffer;
+
+typedef struct {
+    ls_buffer marks; /* a byte a cell: the number of its rule, from 1, or 0 */
+    int64_t bypassed;
+    ls_buffer rule_copies, fallback_copies, fallen;
+} ls_filling;
+
+/* Applies the rules to every cell, and takes those that they match out of the selection. */
+ls_status ls_match_rules(ls_filling *filling, ls_selection *selection, const ls_transfer *transfer);
+/* Once the transfer's rows are known. */
+ls_status ls_read_fills(ls_filling *filling, ls_transfer *transfer);
+/* After ls_validate. */
+ls_status ls_validate_fallbacks(const ls_filling *filling, ls_transfer *transfer);
+/* After ls_commit. */
+void ls_commit_fills(const ls_filling *filling, const ls_transfer *transfer);
+void ls_filling_free(ls_filling *filling);
+
+#endif

@@ -1,0 +1,45 @@
+/* The steps of an exchange that are the same on every channel. */
+#ifndef LS_REQUEST_H
+#define LS_REQUEST_H
+
+#include "client/filling.h"
+#include "client/link.h"
+
+typedef enum { LS_RESTING, LS_AWAITING_ADMISSION, LS_AWAITING_ANSWER } ls_stage;
+
+struct ls_request {
+    ls_port *port;
+    ls_stage stage;
+    bool submitted;  /* so the solver may change its inputs before the answer */
+    bool stop_early; /* ls_request_resume ends once the body is posted */
+    ls_link link;
+    ls_patience patience;
+    ls_selection selection;
+    ls_filling filling;
+    ls_transfer transfer;
+    ls_evidence evidence;
+    uint32_t measures;
+    int64_t lap_began;
+    ls_observation costs;
+    char message[LS_MESSAGE_BYTES];
+    _Alignas(64) double block[];
+};
+
+/* Chooses the rows and gives the request its identity. */
+ls_status ls_request_begin(ls_request *request, const ls_binding *binding, const ls_active *active,
+                           double time, int64_t time_index, bool submitted);
+ls_status ls_request_pack(ls_request *request, char *payload);
+/* Judges the reply, then validates and commits. The request is at rest afterwards. */
+ls_status ls_request_conclude(ls_request *request, const ls_reply *reply);
+/* Cancels. Explains the statuses that come from the channel, and returns `status`. */
+ls_status ls_request_give_up(ls_request *request, ls_status status);
+
+/* Charges the time since the last lap to `cost`. */
+static inline void ls_lap(ls_request *request, uint64_t *cost) {
+    if (!request->measures) return;
+    int64_t now = ls_stamp(true);
+    *cost += (uint64_t)(now - request->lap_began);
+    request->lap_began = now;
+}
+
+#endif

@@ -1,0 +1,71 @@
+/* An exchange over shared memory, as a state machine, so that a long wait can return to its caller
+ * and go on. */
+#include "client/request.h"
+
+ls_status ls_request_connect(ls_request *request) {
+    if (request->link.control) return LS_OK;
+    ls_status status = ls_link_open(&request->link, &request->port->spec);
+    return status == LS_OK ? LS_OK : ls_request_give_up(request, status);
+}
+
+static ls_status pack_and_post(ls_request *request) {
+    ls_status status = ls_request_pack(request, request->link.payload.data);
+    if (status != LS_OK) return status;
+    ls_link_send(&request->link, LS_POSTED, &request->transfer.identity, !request->submitted);
+    request->stage = LS_AWAITING_ANSWER;
+    return LS_OK;
+}
+
+ls_status ls_request_resume(ls_request *request) {
+    ls_link *link = &request->link;
+    while (!request->stop_early || request->stage != LS_AWAITING_ANSWER) {
+        ls_status status = ls_link_await(link, &request->patience);
+        if (status != LS_OK) return status == LS_WAITING ? status : ls_request_give_up(request, status);
+        if (request->stage == LS_AWAITING_ANSWER || link->control->state.word != LS_ADMITTED) {
+            status = ls_request_conclude(request, &link->control->reply);
+            ls_link_finish(link);
+            return status;
+        }
+        if (!ls_link_take_lease(link)) return ls_request_give_up(request, LS_NO_RESOURCES);
+        ls_lap(request, &request->costs.admission);
+        if ((status = pack_and_post(request)) != LS_OK) return status;
+    }
+    return LS_OK;
+}
+
+static ls_status start(ls_request *request, const ls_binding *binding, const ls_active *active,
+                       double time, int64_t time_index, bool submitted) {
+    ls_status status = ls_request_begin(request, binding, active, time, time_index, submitted);
+    if (status == LS_OK) status = ls_request_connect(request);
+    if (status != LS_OK) return status;
+    double timeout = request->port->spec.timeout;
+    request->patience = (ls_patience){.limit = timeout < 9e9 ? (int64_t)(timeout * 1e9) : INT64_MAX};
+    request->stop_early = submitted;
+    request->link.control->measures = request->measures;
+    const ls_identity *identity = &request->transfer.identity;
+    /* An empty rank posts too: that frees its storage, and offers its core to the others. */
+    if (!identity->rows || ls_link_reuse_lease(&request->link, identity->payload_bytes)) {
+        if ((status = pack_and_post(request)) != LS_OK) return status;
+    } else {
+        ls_link_send(&request->link, LS_ASKING, identity, true);
+    }
+    return ls_request_resume(request);
+}
+
+ls_status ls_exchange(ls_request *request, const ls_binding *binding, const ls_active *active,
+                      double time, int64_t time_index) {
+    return start(request, binding, active, time, time_index, false);
+}
+
+ls_status ls_submit(ls_request *request, const ls_binding *binding, const ls_active *active,
+                    double time, int64_t time_index) {
+    return start(request, binding, active, time, time_index, true);
+}
+
+ls_status ls_wait(ls_request *request) {
+    /* The solver's own work in between is neither a wait nor a cost. */
+    request->patience.last_look = 0;
+    ls_lap(request, &(uint64_t){0});
+    request->stop_early = false;
+    return ls_request_resume(request);
+}

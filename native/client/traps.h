@@ -1,0 +1,27 @@
+/* A solver may trap on NaN, as OpenFOAM does. Ours are reported, and must not raise SIGFPE. */
+#ifndef LS_TRAPS_H
+#define LS_TRAPS_H
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+static inline unsigned ls_hold_traps(void) {
+#if defined(__x86_64__)
+    unsigned before = _mm_getcsr();
+    if (~before & _MM_MASK_MASK) _mm_setcsr(before | _MM_MASK_MASK);
+    return before;
+#else
+    return 0;
+#endif
+}
+
+static inline void ls_restore_traps(unsigned before) {
+#if defined(__x86_64__)
+    if (_mm_getcsr() != before) _mm_setcsr(before);
+#else
+    (void)before;
+#endif
+}
+
+#endif

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from longship.errors import FieldError, LongshipError, PeerFailure, PlanError, ResponseRejected
 
 if TYPE_CHECKING:
+    from longship.coupling.observer import Observation
     from longship.coupling.ship import Longship
     from longship.plan.bypass import Bypass
     from longship.plan.capabilities import Capabilities
@@ -25,6 +26,7 @@ __all__ = [
     "Longship",
     "LongshipError",
     "Mesh",
+    "Observation",
     "PeerFailure",
     "PlanError",
     "Plugin",
@@ -41,6 +43,7 @@ _HOMES = {
     "Bypass": "plan.bypass",
     "Capabilities": "plan.capabilities",
     "Mesh": "plan.mesh",
+    "Observation": "coupling.observer",
     "Plugin": "plan.plugin",
     "StatefulEngineBackend": "plan.stateful",
     "Table": "plan.table",

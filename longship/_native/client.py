@@ -1,120 +1,73 @@
 """A rank's access to one programme."""
 
+import threading
+import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from longship._native._core import ffi, lib
 from longship._native.backend import text_of
-from longship._native.signature import Signature, numbers_of
+from longship._native.evidence import Evidence, evidence_of
+from longship._native.port_spec import PortSpec, create_port, owned
+from longship._native.request import Request
+from longship._native.signature import numbers_of
 from longship._native.views import active_of, view_of
 from longship.errors import FieldError, LongshipError, ResponseRejected
 
-_CURVES = {
-    "none": lib.LS_CURVE_NONE,
-    "box_cox": lib.LS_CURVE_BOX_COX,
-    "yeo_johnson": lib.LS_CURVE_YEO_JOHNSON,
-}
-_COLUMN_MEMBERS = [name for name, _ in ffi.typeof("ls_column").fields]
-_NULL, _WAITING, _exchange = ffi.NULL, lib.LS_WAITING, lib.ls_exchange
-
-# Ends the run, and returns the error to raise. The flag says that the host went away, so that
-# someone else probably knows why.
-GiveUp = Callable[[str, bool], LongshipError]
+_NULL = ffi.NULL
 
 
-class FieldSpec(NamedTuple):
-    name: str
-    width: int
-    tensor: int
-    first_column: int
-    columns: Mapping[str, Any]
+class Deck(NamedTuple):
+    """What all of a rank's ports share."""
 
-
-class PortSpec(NamedTuple):
-    programme: str
-    address: str
-    signature: Signature
-    inputs: Sequence[FieldSpec]
-    outputs: Sequence[FieldSpec]
-    rank: int
-    seat: int
-    timeout: float
-    profile_every: int
-
-
-def _owned(pointer: Any, destroy: Any) -> Any:
-    if not pointer:
-        raise MemoryError
-    return ffi.gc(pointer, destroy)
-
-
-def _column_table(field: FieldSpec) -> Any:
-    table = np.empty((field.width, len(_COLUMN_MEMBERS)))
-    for position, member in enumerate(_COLUMN_MEMBERS):
-        table[:, position] = field.columns[member]
-    return ffi.from_buffer("ls_column[]", table)
-
-
-def _create_port(spec: PortSpec) -> Any:
-    fields = [*spec.inputs, *spec.outputs]
-    tables = [_column_table(field) for field in fields]
-    field_specs = ffi.new(
-        "ls_field_spec[]",
-        [
-            (name.encode(), width, tensor, first_column, _CURVES[columns["curve"]], table)
-            for (name, width, tensor, first_column, columns), table in zip(
-                fields, tables, strict=True
-            )
-        ],
-    )
-    members = {
-        "programme": spec.programme.encode(),
-        "address": spec.address.encode(),
-        "signature": spec.signature.for_c(),
-        "input_count": len(spec.inputs),
-        "output_count": len(spec.outputs),
-        "fields": field_specs,
-        "rank": spec.rank,
-        "seat": spec.seat,
-        "timeout": spec.timeout,
-        "profile_every": spec.profile_every,
-    }
-    return _owned(lib.ls_port_create(ffi.new("ls_port_spec *", members)), lib.ls_port_destroy)
+    # Ends the run, and returns the error to raise. The flag says that the host went away, so that
+    # someone else probably knows why.
+    give_up: Callable[[str, bool], LongshipError]
+    capture: Callable[[Evidence], str]  # returns what to add to the message
+    pending: set["Pending"]
 
 
 class Port:
-    def __init__(self, spec: PortSpec, give_up: GiveUp) -> None:
-        self._spec = spec
-        self._give_up = give_up
-        self._port = _create_port(spec)
+    def __init__(
+        self, spec: PortSpec, deck: Deck, new_request: Callable[[Any], Request] = Request
+    ) -> None:
+        self._spec, self._deck, self._make_request = spec, deck, new_request
+        self._port = create_port(spec)
         self._expected = [
             (field.name, f"{role} '{field.name}'", field.width, role == "output")
             for role, fields in (("input", spec.inputs), ("output", spec.outputs))
             for field in fields
         ]
-        self._idle: list[Any] = []  # requests; a thread takes one for each exchange
+        self._idle: list[Request] = []  # a thread takes one for each exchange
         self._closed = False
+        self._fallback_untold = bool(spec.fallback.fills)
 
     def connect(self) -> None:
-        request = self._new_request()
-        if status := lib.ls_request_connect(request):
-            raise self._error(status, lib.ls_request_message(request))
+        request = self._take_request()
+        if status := request.connect():
+            raise self._error(status, lib.ls_request_message(request.struct))
         self._idle.append(request)
 
     def close(self) -> None:
         self._closed = True
         while self._idle:
-            lib.ls_request_cancel(self._idle.pop())
+            self._idle.pop().cancel()
 
     def topology_changed(self) -> None:
         lib.ls_port_topology_changed(self._port)
 
+    def standing(self) -> dict[str, int]:
+        return numbers_of(lib.ls_port_standing(self._port))
+
     def telemetry(self) -> dict[str, int]:
-        sums = numbers_of(lib.ls_port_telemetry(self._port))
-        return {"exchanges": lib.ls_port_exchanges(self._port), **sums}
+        return {**self.standing(), **numbers_of(lib.ls_port_telemetry(self._port))}
+
+    def take_observation(self) -> dict[str, Any] | None:
+        seen = ffi.new("ls_observation *")
+        if not lib.ls_port_observe(self._port, seen):
+            return None
+        return {**numbers_of(seen[0]), **numbers_of(seen.request), "rejected": bool(seen.status)}
 
     def bind(self, fields: Mapping[str, Any]) -> "Binding":
         arrays, views = [], []
@@ -127,7 +80,7 @@ class Port:
                 ) from None
             arrays.append(array)
             views.append(view_of(array, label, width, written, self.complain))
-        binding = _owned(lib.ls_binding_create(self._port), lib.ls_binding_destroy)
+        binding = owned(lib.ls_binding_create(self._port), lib.ls_binding_destroy)
         message = ffi.new("char[]", lib.LS_MESSAGE_BYTES)
         if status := lib.ls_bind(binding, views, message):
             raise self._error(status, message)
@@ -139,10 +92,21 @@ class Port:
             f"{spec.programme}: {problem} on rank {spec.rank}. {advice} No field was changed."
         )
 
-    def _new_request(self) -> Any:
+    def _take_request(self) -> Request:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            if self._closed:
+                raise self._deck.give_up(
+                    f"{self._spec.programme}: the ship is closed.", False
+                ) from None
+            return self._make_request(self._port)
+
+    def _give_back(self, request: Request) -> None:
         if self._closed:
-            raise self._give_up(f"{self._spec.programme}: the ship is closed.", False)
-        return _owned(lib.ls_request_create(self._port), lib.ls_request_destroy)
+            request.cancel()
+        else:
+            self._idle.append(request)
 
     def _error(self, status: int, characters: Any) -> LongshipError:
         message = text_of(characters)
@@ -150,16 +114,28 @@ class Port:
             return FieldError(message)
         if status == lib.LS_REJECTED:
             return ResponseRejected(message)
-        return self._give_up(message, status == lib.LS_HOST_LOST)
+        return self._deck.give_up(message, status == lib.LS_HOST_LOST)
+
+    def _tell_of_fallback(self) -> None:
+        if cells := lib.ls_port_standing(self._port).fallbacks:
+            self._fallback_untold = False
+            warnings.warn(
+                f"{self._spec.programme}: on rank {self._spec.rank} the prediction for {cells} "
+                f"cell{'s' * (cells > 1)} was out of bounds, and the fallback was used. Later ones "
+                "are counted in ship.fallbacks and report.json.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
 
 class Binding:
     """Checked views of one set of arrays."""
 
-    __slots__ = ("_arrays", "_binding", "_pins", "_port")
+    __slots__ = ("_arrays", "_binding", "_pending", "_pins", "_port")
 
     def __init__(self, port: Port, binding: Any, arrays: Sequence[Any]) -> None:
         self._port = port
+        self._pending = port._deck.pending
         self._binding = binding
         self._arrays = arrays
         # NumPy refuses to resize an array that has a weak reference, even with refcheck=False.
@@ -169,29 +145,105 @@ class Binding:
         self, *, active: Any = None, time: float = 0.0, time_index: int | None = None
     ) -> None:
         port = self._port
+        request = self._start(False, active, time, time_index)
+        port._give_back(request)
+        if port._fallback_untold:
+            port._tell_of_fallback()
+
+    def submit(
+        self, *, active: Any = None, time: float = 0.0, time_index: int | None = None
+    ) -> "Pending":
+        return Pending(self, self._start(True, active, time, time_index))
+
+    def _start(self, submit: bool, active: Any, time: float, time_index: int | None) -> Request:
+        port = self._port
+        if self._pending:
+            self._check_apart()
         cells, _kept = (_NULL, None) if active is None else active_of(active, port.complain)
+        request = port._take_request()
         try:
-            request = port._idle.pop()
-        except IndexError:
-            request = port._new_request()
-        try:
-            index = -1 if time_index is None else time_index
-            status = _exchange(request, self._binding, cells, time, index)
-            # Python handles signals between the turns, so Ctrl-C can end a long wait.
-            while status == _WAITING:
-                status = lib.ls_request_resume(request)
-        except (TypeError, OverflowError):
-            lib.ls_request_cancel(request)
-            raise port.complain(
-                f"time is {time!r} and time_index is {time_index!r}",
-                "Pass a number and a whole number.",
-            ) from None
-        except BaseException:
-            lib.ls_request_cancel(request)
+            run = request.submit if submit else request.exchange
+            status = run(self._binding, cells, time, -1 if time_index is None else time_index)
+        except BaseException as error:
+            request.cancel()
+            port._give_back(request)
+            if isinstance(error, TypeError | OverflowError):
+                raise port.complain(
+                    f"time is {time!r} and time_index is {time_index!r}",
+                    "Pass a number and a whole number.",
+                ) from None
             raise
+        if status:
+            raise self._failure(status, request)
+        return request
+
+    def _check_apart(self) -> None:
+        message = ffi.new("char[]", lib.LS_MESSAGE_BYTES)
+        for other in tuple(self._pending):
+            if status := lib.ls_check_apart(self._binding, other._binding._binding, message):
+                raise self._port._error(status, message)
+
+    def _failure(self, status: int, request: Request) -> LongshipError:
+        port = self._port
+        error = port._error(status, lib.ls_request_message(request.struct))
+        outputs = self._arrays[len(port._spec.inputs) :]
+        evidence = evidence_of(request.struct, str(error), port._spec, outputs)
+        port._give_back(request)
+        return ResponseRejected(f"{error}{port._deck.capture(evidence)}") if evidence else error
+
+
+class Pending:
+    """A submitted request. Until it has been waited for or cancelled, it holds its outputs."""
+
+    def __init__(self, binding: Binding, request: Request) -> None:
+        self._binding = binding
+        self._request: Request | None = request
+        self._error: LongshipError | None = None
+        self._cancelled = False
+        self._lock = threading.RLock()  # a signal handler may cancel
+        self._waiting = False
+        binding._pending.add(self)
+
+    def wait(self) -> None:
+        """Write the outputs, or raise as `exchange` would. A second call repeats the outcome."""
+        with self._lock:
+            if request := self._request:
+                self._waiting = True
+                try:
+                    status = request.wait(lambda: self._cancelled)
+                except BaseException:
+                    self._abandon()
+                    raise
+                finally:
+                    self._waiting = False
+                self._settle(status, request)
+        if self._error:
+            raise self._error
+        if self._binding._port._fallback_untold:
+            self._binding._port._tell_of_fallback()
+
+    def cancel(self) -> None:
+        """Abandon this request alone, from any thread. After `wait` it does nothing."""
+        self._cancelled = True
+        with self._lock:
+            if not self._waiting:
+                self._abandon()
+
+    def _settle(self, status: int | None, request: Request) -> None:
+        if status is None:
+            return self._abandon()
+        self._request = None
+        self._binding._pending.discard(self)
+        if status:
+            self._error = self._binding._failure(status, request)
         else:
-            if status:
-                raise port._error(status, lib.ls_request_message(request))
-        finally:
-            if not port._closed:
-                port._idle.append(request)
+            self._binding._port._give_back(request)
+
+    def _abandon(self) -> None:
+        request, self._request = self._request, None
+        if request:
+            port = self._binding._port
+            self._binding._pending.discard(self)
+            self._error = port.complain("the request was cancelled", "Submit it again.")
+            request.cancel()
+            port._give_back(request)

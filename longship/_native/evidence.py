@@ -1,9 +1,13 @@
 """What a rank keeps of a request whose response was rejected."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from longship._native._core import ffi, lib
+from longship._native.port_spec import PortSpec
 
 
 class Evidence(NamedTuple):
@@ -19,3 +23,35 @@ class Evidence(NamedTuple):
     cells: NDArray[np.int64]
     inputs: dict[str, NDArray[np.float64]]  # (len(cells), width), in the solver's units
     output_dtypes: dict[str, np.dtype[Any]]
+
+
+def evidence_of(
+    request: Any, message: str, spec: PortSpec, outputs: Sequence[NDArray[Any]]
+) -> Evidence | None:
+    """Its arrays are copies."""
+    if not (kept := lib.ls_request_evidence(request)):
+        return None
+    inputs, values = {}, kept.inputs
+    for field in spec.inputs:
+        count = kept.rows * field.width
+        inputs[field.name] = _copy(values, count, np.float64).reshape(kept.rows, field.width)
+        values += count
+    asked = kept.request
+    return Evidence(
+        message,
+        asked.exchange,
+        asked.committed,
+        asked.time,
+        asked.time_index,
+        asked.generation,
+        asked.rank,
+        cell_count=asked.cells,
+        rows=asked.rows,
+        cells=_copy(kept.cells, kept.rows, np.int64),
+        inputs=inputs,
+        output_dtypes={f.name: array.dtype for f, array in zip(spec.outputs, outputs, strict=True)},
+    )
+
+
+def _copy(pointer: Any, count: int, dtype: Any) -> NDArray[Any]:
+    return np.frombuffer(ffi.buffer(pointer, 8 * count), dtype).copy()

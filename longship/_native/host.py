@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 from longship._native._core import ffi, lib
@@ -9,11 +10,18 @@ from longship._native.backend import NativeBackend
 from longship._native.signature import Signature, numbers_of
 
 
+class Role(IntEnum):
+    RANK = lib.LS_SEAT_RANK
+    POOL = lib.LS_SEAT_POOL
+    BACKGROUND = lib.LS_SEAT_BACKGROUND
+
+
 class Seat(NamedTuple):
-    """One rank's share of the node."""
+    """A share of the node."""
 
     cpus: tuple[int, ...]
     workers: int
+    role: Role = Role.RANK
 
 
 class Service(NamedTuple):
@@ -39,7 +47,10 @@ class NativeHost:
         cpus = [ffi.new("int32_t[]", seat.cpus) for seat in seats]
         seat_specs = ffi.new(
             "ls_seat_spec[]",
-            [(ids, len(ids), seat.workers) for ids, seat in zip(cpus, seats, strict=True)],
+            [
+                (ids, len(ids), seat.workers, seat.role)
+                for ids, seat in zip(cpus, seats, strict=True)
+            ],
         )
         programme_specs = ffi.new(
             "ls_programme_spec[]",

@@ -12,6 +12,7 @@ class Signature(NamedTuple):
     contract_hash: int
     inputs: tuple[TensorType, ...]
     outputs: tuple[TensorType, ...]
+    alignment: int = 0
 
     def for_c(self) -> dict[str, Any]:
         return {
@@ -19,6 +20,7 @@ class Signature(NamedTuple):
             "input_count": len(self.inputs),
             "output_count": len(self.outputs),
             "tensors": [(t.dtype.itemsize, t.width) for t in self.inputs + self.outputs],
+            "alignment": self.alignment,
         }
 
 

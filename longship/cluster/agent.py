@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import signal
-import socket
 import subprocess
 import threading
 import time
@@ -16,6 +15,7 @@ from typing import Any
 from longship.cluster import children
 from longship.cluster.lifeline import Lifeline
 from longship.cluster.mpi import Crew
+from longship.cluster.sockets import listen
 from longship.cluster.watchdog import Watch
 from longship.errors import PlanError
 from longship.plan.options import Options
@@ -24,18 +24,21 @@ from longship.records.report import Cause
 
 class Agent:
     def __init__(
-        self, crew: Crew, pids: list[tuple[int, int]], run_dir: Path, options: Options
+        self,
+        crew: Crew,
+        pids: list[tuple[int, int]],
+        run_dir: Path,
+        options: Options,
+        has_host: bool,
     ) -> None:
         assert crew.agents is not None
-        self.address = f"longship-watchdog-{secrets.token_hex(12)}"
         run_name = crew.agents.bcast(secrets.token_hex(6))
         self._node = crew.node_name
         try:
             children.fill_standard_descriptors()
             self._control, theirs = Pipe()
-            with theirs, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-                listener.bind("\0" + self.address)
-                listener.listen(socket.SOMAXCONN)
+            self.address, listener = listen("watchdog")
+            with theirs, listener:
                 watch = Watch(
                     node=crew.node_name,
                     node_index=crew.agents.rank,
@@ -47,7 +50,7 @@ class Agent:
                     grace=options.grace,
                     timeout=options.timeout,
                     listener=listener.fileno(),
-                    host_control=theirs.fileno(),
+                    host_control=theirs.fileno() if has_host else None,
                 )
                 self._watchdog = subprocess.Popen(
                     children.python_command(
@@ -56,7 +59,7 @@ class Agent:
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     env=children.host_environment(),
-                    pass_fds=(watch.listener, watch.host_control),
+                    pass_fds=(watch.listener, theirs.fileno()),
                     start_new_session=True,
                 )
         except OSError as error:

@@ -1,11 +1,13 @@
-"""Carries the first cause between nodes, on a thread of each agent.
+"""Carries the first cause between nodes, as a part of each agent.
 
 Each agent sends the supervisor exactly one message, and gets exactly one back: a cause, or None at
 the end. So nothing is left unmatched for a later launch to receive. Silence is never taken for a
 failure, because a solver may hold the GIL for minutes.
 """
 
+import math
 import threading
+import time
 from typing import TYPE_CHECKING
 
 from longship.cluster.lifeline import Lifeline
@@ -18,38 +20,46 @@ _LONGEST_PAUSE = 0.1
 
 
 class Courier:
-    def __init__(self, agents: "Intracomm", lifeline: Lifeline) -> None:
+    """Without a thread, its owner calls `step` whenever it can."""
+
+    def __init__(self, agents: "Intracomm", lifeline: Lifeline, *, threaded: bool) -> None:
         self._agents = agents
         self._lifeline = lifeline
+        self._peers = range(1, agents.size) if agents.rank == 0 else range(1)
+        self._unheard = len(self._peers)
+        self._sends: list[Request] = []
         self._ending = threading.Event()
-        self._given_up = False
-        self._thread = threading.Thread(target=self._run, name="longship-agent", daemon=True)
-        self._thread.start()
+        self._deadline = math.inf
+        self._thread = None
+        if threaded:
+            self._thread = threading.Thread(target=self._run, name="longship-agent", daemon=True)
+            self._thread.start()
 
-    def finish(self, seconds: float | None) -> None:
+    def finish(self, seconds: float = math.inf) -> None:
         """Waits that long for the other agents to end too."""
+        self._deadline = time.monotonic() + seconds
         self._ending.set()
-        self._thread.join(seconds)
-        self._given_up = True
-        self._thread.join()
+        if self._thread:
+            self._thread.join()
+        else:
+            self._run()
         self._lifeline.leave()
 
+    def step(self) -> bool:
+        """Whether every message has been sent and received."""
+        ending = self._ending.is_set()
+        cause = self._lifeline.cause(0.0005 if ending else 0.0)
+        while self._unheard and (message := self._agents.improbe()):
+            self._unheard -= 1
+            if news := message.recv():
+                self._lifeline.pass_on(news)
+                cause = cause or news
+        if not self._sends and (cause or ending):
+            self._sends = [self._agents.isend(cause, peer) for peer in self._peers]
+        return bool(self._sends and load_mpi().Request.Testall(self._sends) and not self._unheard)
+
     def _run(self) -> None:
-        mpi, agents = load_mpi(), self._agents
-        peers = range(1, agents.size) if agents.rank == 0 else range(1)
-        unheard = len(peers)
-        sends: list[Request] = []
         for pause in pauses(_LONGEST_PAUSE):
-            ending = self._ending.wait(pause)
-            if self._given_up:
-                return
-            cause = self._lifeline.cause(0.0005 if ending else 0.0)
-            while unheard and (message := agents.improbe()):
-                unheard -= 1
-                if news := message.recv():
-                    self._lifeline.pass_on(news)
-                    cause = cause or news
-            if not sends and (cause or ending):
-                sends = [agents.isend(cause, peer) for peer in peers]
-            if sends and mpi.Request.Testall(sends) and not unheard:
+            self._ending.wait(pause)
+            if self.step() or time.monotonic() > self._deadline:
                 return

@@ -1,9 +1,11 @@
 """The collective end of a sound run: dismiss the hosts, gather telemetry, write the records."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from longship.cluster.supervisor import Underway, report
+from longship.cluster.watchdog import announce
 from longship.records.report import Cause
 from longship.records.run_folder import TELEMETRY
 from longship.records.telemetry import (
@@ -14,7 +16,7 @@ from longship.records.telemetry import (
     write_telemetry,
 )
 
-Sums = Mapping[str, Mapping[str, int]]  # by programme
+Sums = Mapping[str, Mapping[str, Any]]  # by programme
 
 
 def come_home(run: Underway, rank_sums: Sums) -> Telemetry | None:
@@ -22,7 +24,7 @@ def come_home(run: Underway, rank_sums: Sums) -> Telemetry | None:
     voyage = run.voyage
     crew, options = voyage.crew, voyage.options
     host_sums = None
-    if voyage.agent:
+    if voyage.agent and voyage.berth.has_host:
         patience = max(options.timeout, 5.0)
         late = f"did not answer at shutdown within {patience:g} s"
         host_sums = voyage.agent.ask_host("stop", voyage.lifeline, patience, late)
@@ -35,20 +37,27 @@ def come_home(run: Underway, rank_sums: Sums) -> Telemetry | None:
         if gathered := crew.everyone.gather((rank_sums, host_sums)):
             telemetry = _tabulate(run, gathered)
         telemetry = crew.everyone.bcast(telemetry)
+    fallbacks: Any = crew.everyone.reduce(
+        Counter({name: sums["fallbacks"] for name, sums in rank_sums.items()})
+    )
     if voyage.rank == 0:
+        for name, cells in (fallbacks := dict(+fallbacks)).items():
+            announce(
+                f"{name}: {cells} predictions in all were out of bounds, and took the fallback"
+            )
         if telemetry:
             write_telemetry(voyage.run_dir / TELEMETRY, telemetry)
-        report(voyage.run_dir, voyage.size, run.hosts, None)
+        report(voyage.run_dir, voyage.size, run.hosts, None, fallbacks=fallbacks)
     voyage.meet()
     return telemetry
 
 
 def _tabulate(run: Underway, gathered: list[Any]) -> Telemetry:
+    by_rank = [sums for sums, _ in gathered if sums]
     solver = tuple(
         from_sums(SolverTelemetry, {"programme": name, "rank": rank, **sums[name]})
         for name in run.endpoints
-        for rank, (sums, _) in enumerate(gathered)
-        if name in sums
+        for rank, sums in enumerate(by_rank)
     )
     by_host = [sums for _, sums in gathered if sums is not None]
     model = tuple(

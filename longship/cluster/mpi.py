@@ -3,13 +3,15 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from longship.errors import PlanError
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm, Request
+
+_SHORTEST_SLEEP = 0.00002
 
 
 def load_mpi() -> Any:
@@ -36,6 +38,29 @@ def pauses(longest: float = 0.004) -> Iterator[float]:
         pause = min(2 * pause, longest)
 
 
+class Pacer:
+    """Paces a loop that polls for messages: it adds about a sixteenth to any wait."""
+
+    def __init__(self, longest: float = 0.001) -> None:
+        self._longest = longest
+        self.since = time.monotonic()
+
+    def restart(self) -> None:
+        self.since = time.monotonic()
+
+    def pause(self) -> None:
+        pause = (time.monotonic() - self.since) / 16
+        if pause < _SHORTEST_SLEEP:
+            os.sched_yield()
+        else:
+            time.sleep(min(pause, self._longest))
+
+
+def has_threads() -> bool:
+    mpi = load_mpi()
+    return bool(mpi.Query_thread() == mpi.THREAD_MULTIPLE)
+
+
 def wait_for(request: "Request", seconds: float, give_up: Callable[[], object] = bool) -> bool:
     """Whether the request completed, before the time ran out or `give_up()` became true."""
     deadline = time.monotonic() + seconds
@@ -56,6 +81,7 @@ class Crew:
     node: "Intracomm"
     agents: "Intracomm | None"  # the first rank of each node; None on the others
     node_name: str
+    others: list["Intracomm"] = field(default_factory=list)  # to be freed with these
 
     @staticmethod
     def muster(everyone: "Intracomm") -> "Crew":
@@ -66,6 +92,6 @@ class Crew:
         return Crew(everyone, node, agents or None, name)
 
     def disband(self) -> None:
-        for comm in self.agents, self.node, self.everyone:
+        for comm in *self.others, self.agents, self.node, self.everyone:
             if comm is not None:
                 comm.Free()

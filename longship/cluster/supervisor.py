@@ -16,6 +16,7 @@ from longship.models.shipping import pickle_programme
 from longship.plan.contract import fingerprint
 from longship.plan.options import Options
 from longship.plan.orders import Endpoint, HostOrder, HostReady
+from longship.plan.placement import Berth, Node, place
 from longship.plan.programme import Programme
 from longship.plan.resources import plan_node
 from longship.records.report import UNFINISHED, Cause, write_report
@@ -45,13 +46,18 @@ class Host:
 class Underway:
     voyage: Voyage
     hosts: tuple[Host, ...]
-    endpoints: dict[str, Endpoint]  # of this node's host
+    endpoints: dict[str, Endpoint]  # of this node's host. Without one, only the contracts count
+    office: str
 
 
-def report(run_dir: Path, ranks: int, hosts: Sequence[Host], cause: str | None) -> None:
+def report(
+    run_dir: Path, ranks: int, hosts: Sequence[Host], cause: str | None, **more: Any
+) -> None:
     listed = [{"node": host.node, "pid": host.pid, "backends": host.backends} for host in hosts]
     status = "ok" if cause is None else "failed"
-    write_report(run_dir, {"status": status, "cause": cause, "ranks": ranks, "hosts": listed})
+    write_report(
+        run_dir, {"status": status, "cause": cause, "ranks": ranks, "hosts": listed, **more}
+    )
 
 
 def set_out(comm: "Intracomm", plan: Plan | PlanError, patience: float) -> Underway:
@@ -65,8 +71,8 @@ def set_out(comm: "Intracomm", plan: Plan | PlanError, patience: float) -> Under
         raise on_escape(late, silent=False, die_after=0.5)
     crew = Crew.muster(everyone)
     try:
-        run_dir, options, pickled = _agree(crew, plan)
-        voyage = _start_processes(crew, run_dir, options)
+        run_dir, options, berth, pickled = _agree(crew, plan)
+        voyage = _start_processes(crew, run_dir, options, berth)
     except PlanError as refusal:
         crew.disband()
         raise on_escape(refusal, silent=comm.rank != 0, die_after=None) from None
@@ -82,16 +88,18 @@ def set_out(comm: "Intracomm", plan: Plan | PlanError, patience: float) -> Under
     return answer
 
 
-def _agree(crew: Crew, plan: Plan | PlanError) -> tuple[Path, Options, dict[str, bytes]]:
+def _agree(crew: Crew, plan: Plan | PlanError) -> tuple[Path, Options, Berth, dict[str, bytes]]:
     """Every rank runs with rank 0's options. Only rank 0 gets the pickled programmes."""
     summary = plan if isinstance(plan, PlanError) else list(map(fingerprint, plan.programmes))
     summaries = crew.everyone.gather(summary)
+    nodes = _list_nodes(crew)
     verdict: Any = None
-    pickled = {}
+    berths, pickled = None, {}
     if summaries is not None:
         try:
             _compare(summaries)
             assert isinstance(plan, Plan)
+            berths = place(nodes, plan.options)
             pickled = {programme.name: pickle_programme(programme) for programme in plan.programmes}
             verdict = open_run_folder(plan.run_dir, len(summaries)), plan.options
         except PlanError as refusal:
@@ -101,7 +109,15 @@ def _agree(crew: Crew, plan: Plan | PlanError) -> tuple[Path, Options, dict[str,
     verdict = crew.everyone.bcast(verdict)
     if isinstance(verdict, PlanError):
         raise verdict
-    return verdict[0], verdict[1], pickled
+    return verdict[0], verdict[1], crew.everyone.scatter(berths), pickled
+
+
+def _list_nodes(crew: Crew) -> list[Node]:
+    """Collective. Empty but on rank 0."""
+    ranks = crew.node.gather(crew.everyone.rank)
+    if crew.agents is None or ranks is None:
+        return []
+    return crew.agents.gather(Node(crew.node_name, tuple(ranks))) or []
 
 
 def _compare(summaries: list[Any]) -> None:
@@ -115,12 +131,12 @@ def _compare(summaries: list[Any]) -> None:
             )
 
 
-def _start_processes(crew: Crew, run_dir: Path, options: Options) -> Voyage:
+def _start_processes(crew: Crew, run_dir: Path, options: Options, berth: Berth) -> Voyage:
     pids = crew.node.gather((crew.everyone.rank, os.getpid()))
     agent, address, trouble = None, None, ""
     if pids is not None:
         try:
-            agent = Agent(crew, pids, run_dir, options)
+            agent = Agent(crew, pids, run_dir, options, berth.has_host)
             address = agent.address
         except PlanError as refusal:
             trouble = str(refusal)
@@ -131,17 +147,18 @@ def _start_processes(crew: Crew, run_dir: Path, options: Options) -> Voyage:
         if agent:
             agent.finish(5.0)
         raise PlanError(trouble)
-    return Voyage(crew, agent, address, run_dir, options)
+    return Voyage(crew, agent, address, run_dir, options, berth)
 
 
 def _order_hosts(voyage: Voyage, pickled: dict[str, bytes]) -> Underway | PlanError:
     crew, options = voyage.crew, voyage.options
     cpus = crew.node.gather(sorted(os.sched_getaffinity(0)))
     answer = None
-    if voyage.agent and crew.agents is not None and cpus is not None:
-        order = HostOrder(
-            crew.agents.bcast(pickled), plan_node(cpus, options), options.profile_every > 0
-        )
+    if crew.agents is not None:
+        pickled = crew.agents.bcast(pickled)
+    if voyage.agent and cpus is not None and voyage.berth.has_host:
+        resources = plan_node(cpus, options, over_mpi=voyage.berth.over_mpi)
+        order = HostOrder(pickled, resources, options.profile_every > 0)
         late = (
             f"was not ready within {options.startup_timeout:g} s. "
             "If its models need longer to load, raise startup_timeout."
@@ -152,8 +169,10 @@ def _order_hosts(voyage: Voyage, pickled: dict[str, bytes]) -> Underway | PlanEr
     voyage.meet()
 
     verdict: Any = None
+    first = None
     if crew.agents is not None and (answers := crew.agents.gather((crew.node_name, answer))):
-        verdict = _judge_hosts(answers)
+        answers = [(node, answer) for node, answer in answers if answer is not None]
+        verdict, first = _judge_hosts(answers), answers[0][1]
         refused = isinstance(verdict, PlanError)
         report(
             voyage.run_dir,
@@ -161,11 +180,11 @@ def _order_hosts(voyage: Voyage, pickled: dict[str, bytes]) -> Underway | PlanEr
             () if refused else verdict,
             str(verdict) if refused else UNFINISHED,
         )
-    verdict = crew.everyone.bcast(verdict)
+    verdict, first = crew.everyone.bcast((verdict, first))
     if isinstance(verdict, PlanError):
         return verdict
-    ready: HostReady = crew.node.bcast(answer)
-    return Underway(voyage, verdict, ready.endpoints)
+    ready: HostReady = crew.node.bcast(answer) or first
+    return Underway(voyage, verdict, ready.endpoints, ready.office)
 
 
 def _judge_hosts(answers: list[tuple[str, Any]]) -> tuple[Host, ...] | PlanError:

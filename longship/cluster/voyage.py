@@ -6,6 +6,7 @@ dead or stuck: its communicators are never freed, so no stray message can reach 
 
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,28 +14,39 @@ from longship.cluster.agent import Agent
 from longship.cluster.courier import Courier
 from longship.cluster.last_words import on_escape
 from longship.cluster.lifeline import Lifeline
-from longship.cluster.mpi import Crew, load_mpi, wait_for
+from longship.cluster.mpi import Crew, has_threads, load_mpi, wait_for
 from longship.errors import PeerFailure, describe
 from longship.plan.options import Options
+from longship.plan.placement import Berth
 from longship.records.report import Cause
 
 # For the watchdog to act first, before a rank takes matters into its own hands.
 _MARGIN = 1.0
+_SERVICE_LOOK = 0.005
 
 
 class Voyage:
     def __init__(
-        self, crew: Crew, agent: Agent | None, address: str, run_dir: Path, options: Options
+        self,
+        crew: Crew,
+        agent: Agent | None,
+        address: str,
+        run_dir: Path,
+        options: Options,
+        berth: Berth,
     ) -> None:
         self.crew, self.agent, self.run_dir, self.options = crew, agent, run_dir, options
         self.rank, self.size = crew.everyone.rank, crew.everyone.size
+        self.berth, self.title = berth, f"rank {self.rank}"
         self.lifeline = Lifeline(address, self.rank, run_dir, self.size)
         self.cause: Cause | None = None
         self._failed_at = 0.0
         self._has_company = load_mpi().COMM_WORLD.size > 1
+        self._threaded = berth.is_solver and has_threads()
         self._courier = None
         if crew.agents is not None and crew.agents.size > 1:
-            self._courier = Courier(crew.agents, Lifeline(address, None, run_dir, self.size))
+            line = Lifeline(address, None, run_dir, self.size)
+            self._courier = Courier(crew.agents, line, threaded=self._threaded)
 
     def failure(self, cause: Cause) -> PeerFailure:
         """The error to raise for a cause that has been recorded."""
@@ -57,23 +69,36 @@ class Voyage:
         if self.cause is not None and isinstance(error, PeerFailure):
             return
         if isinstance(error, KeyboardInterrupt):
-            cause = Cause("cancelled", f"rank {self.rank} was interrupted")
+            cause = Cause("cancelled", f"{self.title} was interrupted")
         else:
-            cause = Cause("failed", f"rank {self.rank} raised {describe(error)}")
+            cause = Cause("failed", f"{self.title} raised {describe(error)}")
         was_told = self.cause is not None
         self.failure(self.lifeline.fail(cause))
         # An error in the handling of a failure is news, and keeps its traceback.
         on_escape(error, silent=self.size > 1 and not was_told, die_after=self._die_after())
 
-    def meet(self, seconds: float = float("inf")) -> bool:
-        """Collective. Whether every rank came in time. After False or an error, call `abandon`."""
+    def check(self) -> None:
+        """Raises if the run has failed."""
+        if self._courier and not self._threaded:
+            self._courier.step()
         if cause := self.cause or self.lifeline.cause():
             raise self.failure(cause)
-        if wait_for(self.crew.everyone.Ibarrier(), seconds, self.lifeline.cause):
-            return True
-        if cause := self.lifeline.cause():
-            raise self.failure(cause)
-        return False
+
+    def meet(self, seconds: float = float("inf")) -> bool:
+        """Collective. Whether every rank came in time. After False or an error, call `abandon`."""
+        self.check()
+        return wait_for(self.crew.everyone.Ibarrier(), seconds, self.check)
+
+    def serve_until_met(self, turn: Callable[[], None]) -> None:
+        """`meet`, for a rank that works meanwhile. Each turn paces itself."""
+        barrier, due = self.crew.everyone.Ibarrier(), 0.0
+        while True:
+            turn()
+            if (now := time.monotonic()) > due:
+                due = now + _SERVICE_LOOK
+                if barrier.Test():
+                    return
+                self.check()
 
     def abandon(self) -> None:
         """Leaves a failed run. Unless every other rank does too, `grace` still ends this one."""
@@ -92,7 +117,7 @@ class Voyage:
     def end(self) -> None:
         """Collective, once every rank is known to be here. Calls the watchdog off."""
         if self._courier:
-            self._courier.finish(None)
+            self._courier.finish()
         self.crew.disband()
         self.lifeline.leave()
         if self.agent:

@@ -15,13 +15,13 @@ import os
 import selectors
 import signal
 import socket
-import struct
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from longship.cluster import children, letters
+from longship.cluster.sockets import accept_own_user
 from longship.cluster.watched_host import WatchedHost
 from longship.records.report import Cause, claim_first_cause, claimed_cause, count_nodes_left
 
@@ -41,7 +41,7 @@ class Watch(NamedTuple):
     grace: float
     timeout: float
     listener: int
-    host_control: int
+    host_control: int | None  # None on a node that only solves
 
 
 def main(watch: str) -> None:
@@ -79,8 +79,10 @@ class _Watchdog:
 
         children.adopt_orphans()
         log = self._run_dir / f"host-{watch.node_index}.log"
-        self._host = WatchedHost(watch.node, log, watch.host_control, min(watch.timeout, 1.0))
-        self._add_peer(self._host.alarm)
+        self._host = None
+        if watch.host_control is not None:
+            self._host = WatchedHost(watch.node, log, watch.host_control, min(watch.timeout, 1.0))
+            self._add_peer(self._host.alarm)
 
     def run(self) -> None:
         doomed = self._alive
@@ -95,7 +97,7 @@ class _Watchdog:
                 next_look = self._next_tick if self._aboard else now + self._folder_pause
                 for key, _ in self._selector.select(min(next_look, self._deadline) - now):
                     key.data(key.fileobj)
-            if self._cause is None:
+            if self._cause is None and self._host:
                 self._host.wait(2 * _LAST_RITES)
         finally:
             self._clear_the_node(doomed if self._watch.rank_count > 1 else {})
@@ -113,12 +115,8 @@ class _Watchdog:
             letters.send(peer, *self._cause)
 
     def _admit(self, listener: socket.socket) -> None:
-        peer, _ = listener.accept()
-        _, user, _ = struct.unpack("3I", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        if user == os.geteuid():
+        if peer := accept_own_user(listener):
             self._add_peer(peer)
-        else:
-            peer.close()
 
     def _read(self, peer: socket.socket) -> None:
         verb, text = letters.receive(peer)
@@ -133,7 +131,7 @@ class _Watchdog:
                 self._fail(Cause(verb, text), quiet=self._watch.rank_count == 1 and rank == 0)
             case "heard":
                 self._tear_down(Cause(*text.split(" ", 1)))
-            case "dismissed":
+            case "dismissed" if self._host:
                 self._host.dismissed = True
             case "left" if rank is not None:
                 self._aboard.discard(rank)
@@ -165,7 +163,7 @@ class _Watchdog:
         self._check_host()
 
     def _check_host(self) -> None:
-        if trouble := self._host.trouble():
+        if self._host and (trouble := self._host.trouble()):
             self._hear_the_living()
             if not self._host.dismissed:
                 self._fail(Cause("failed", trouble))
@@ -209,7 +207,8 @@ class _Watchdog:
         self._cause = cause
         if self._watch.rank_count > 1:
             self._deadline = time.monotonic() + self._watch.grace
-        self._host.kill()
+        if self._host:
+            self._host.kill()
         for peer in self._peers:
             letters.send(peer, *cause)
 

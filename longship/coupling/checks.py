@@ -5,8 +5,9 @@ from collections import Counter
 from typing import Any
 
 from longship.cluster.children import IN_HOST
-from longship.cluster.mpi import load_mpi
+from longship.cluster.mpi import has_threads, load_mpi
 from longship.errors import PlanError
+from longship.plan.options import Options
 from longship.plan.programme import Programme
 
 MAX_PROGRAMMES = 256
@@ -38,10 +39,14 @@ def checked_programmes(given: Any) -> list[Programme]:
     return programmes
 
 
-def check_threads() -> None:
-    mpi = load_mpi()
-    if mpi.Query_thread() < mpi.THREAD_MULTIPLE:
+def check_threads(options: Options) -> None:
+    if not (options.dedicated or options.host_nodes or has_threads()):
         raise PlanError(
             "an agent on a solving rank is a thread, and MPI was started without THREAD_MULTIPLE. "
             "Start MPI with that level, or pass dedicated=True."
         )
+
+
+def check_observer(observer: object) -> None:
+    if observer is not None and not callable(observer):
+        raise PlanError(f"observer must be a function that takes one Observation, not {observer!r}")

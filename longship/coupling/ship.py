@@ -7,13 +7,16 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from longship._native.client import Port, PortSpec
+from longship._native.client import Pending, Port
 from longship.cluster.homecoming import come_home
 from longship.cluster.supervisor import Host, Plan, Underway, set_out
-from longship.coupling.checks import check_threads, checked_comm, checked_programmes
+from longship.coupling.checkpoint import Aboard, checkpoint, restore
+from longship.coupling.checks import check_observer, check_threads, checked_comm, checked_programmes
 from longship.coupling.loose_ends import LooseEnds
+from longship.coupling.observer import Observer
+from longship.coupling.rigging import Rigging
 from longship.errors import FieldError, LongshipError, PlanError
-from longship.plan.options import Options, count, seconds, size
+from longship.plan.options import Options, count, nodes, one_of, seconds, size
 from longship.plan.programme import Programme
 from longship.records.telemetry import Telemetry
 
@@ -34,7 +37,7 @@ class Longship:
     """A running set of programmes, as one rank sees it. Made by `Longship.launch`."""
 
     comm: "Intracomm"
-    """The solver ranks."""
+    """The solver ranks. COMM_NULL on a service rank."""
     is_solver: bool
     hosts: tuple[Host, ...]
     run_dir: Path
@@ -54,12 +57,19 @@ class Longship:
         receive_budget: int | str | None = None,
         context_budget: int | str | None = None,
         channel: str = "shm",
+        dedicated: bool = False,
+        host_nodes: int | Sequence[str] | None = None,
+        observer: Observer | None = None,
+        capture_limit: int | str = "64 MiB",
         profile_every: int = 0,
     ) -> Self:
         """Start one ModelHost on each node of `comm`. Collective; use the ship in a `with` block.
 
         `timeout` bounds one exchange, and `startup_timeout` the wait for other ranks and for the
         models to load. After a failure, ranks have `grace` seconds to leave the block.
+
+        With `dedicated` or `host_nodes`, some ranks only serve. On those this returns when the run
+        has ended, with `is_solver` false.
         """
         comm = checked_comm(comm)
         plan: Plan | PlanError
@@ -71,46 +81,41 @@ class Longship:
                 receive_budget=size("receive_budget", receive_budget),
                 context_budget=size("context_budget", context_budget),
                 profile_every=count("profile_every", profile_every),
+                channel=one_of("channel", channel, ("shm", "mpi")),
+                dedicated=one_of("dedicated", dedicated, (True, False)),
+                host_nodes=nodes("host_nodes", host_nodes),
+                capture_limit=size("capture_limit", capture_limit, least=0) or 0,
             )
-            if channel != "shm":
-                raise PlanError(f'channel must be "shm", not {channel!r}')
-            check_threads()
+            check_observer(observer)
+            check_threads(options)
             plan = Plan(checked_programmes(programmes), options, run_dir)
         except PlanError as refusal:
             plan, startup_timeout = refusal, _STARTUP_TIMEOUT
         run = set_out(comm, plan, startup_timeout)
         assert isinstance(plan, Plan)
-        return cls(run, comm, plan.programmes)
+        return cls(run, comm, plan.programmes, observer)
 
-    def __init__(self, run: Underway, comm: "Intracomm", programmes: Sequence[Programme]) -> None:
-        self.comm, self.is_solver = comm, True
+    def __init__(
+        self,
+        run: Underway,
+        comm: "Intracomm",
+        programmes: Sequence[Programme],
+        observer: Observer | None,
+    ) -> None:
+        self.is_solver = run.voyage.berth.is_solver
         self.hosts, self.run_dir, self.telemetry = run.hosts, run.voyage.run_dir, None
         self._run = run
         self._closed = False
-        self._ports: dict[str, Port] = {}
+        self._rigging = Rigging(run, programmes, self._give_up)
+        self._ports = self._rigging.ports
         self._loose_ends = LooseEnds(self._close_unasked, self._forget)
         try:
-            for programme in programmes:
-                self._ports[programme.name] = self._open_port(programme)
+            self.comm = self._rigging.connect(comm, observer)
         except BaseException as error:
             self._leave(error)
             raise
-
-    def _open_port(self, programme: Programme) -> Port:
-        voyage, endpoint = self._run.voyage, self._run.endpoints[programme.name]
-        spec = PortSpec(
-            programme.name,
-            endpoint.address,
-            endpoint.contract.signature,
-            *endpoint.contract.place(programme),
-            rank=voyage.rank,
-            seat=voyage.crew.node.rank,
-            timeout=voyage.options.timeout,
-            profile_every=voyage.options.profile_every,
-        )
-        port = Port(spec, self._give_up)
-        port.connect()
-        return port
+        if not self.is_solver:
+            self._leave(None)
 
     def exchange(
         self,
@@ -128,6 +133,21 @@ class Longship:
         """
         self._port(name).bind(fields).exchange(active=active, time=time, time_index=time_index)
 
+    def submit(
+        self,
+        name: str,
+        fields: Mapping[str, Any],
+        *,
+        active: Any = None,
+        time: float = 0.0,
+        time_index: int | None = None,
+    ) -> Pending:
+        """Start an exchange, and return once the inputs and `active` have been read.
+
+        The outputs are written only inside the result's `wait()`. Its `cancel()` abandons it.
+        """
+        return self._port(name).bind(fields).submit(active=active, time=time, time_index=time_index)
+
     def bind(self, name: str, fields: Mapping[str, Any]) -> BoundExchange:
         """Check the views once, for a hot loop. A replaced array needs a new `bind`."""
         return self._port(name).bind(fields).exchange
@@ -136,6 +156,26 @@ class Longship:
         """Start a new topology generation on this rank. Older responses are rejected."""
         for port in self._ports.values():
             port.topology_changed()
+
+    @property
+    def fallbacks(self) -> dict[str, int]:
+        """For each programme, how many of this rank's predictions the fallback has replaced."""
+        return {name: port.standing()["fallbacks"] for name, port in self._rigging.ports.items()}
+
+    def checkpoint(
+        self, path: str | os.PathLike[str], data: Mapping[str, Any] | None = None
+    ) -> None:
+        """Save every stateful model, and this rank's `data`. Collective over the solver ranks."""
+        checkpoint(self._aboard("checkpoint"), path, data)
+
+    def restore(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        """Go back to a checkpoint, and return this rank's `data`. Collective likewise.
+
+        Pending requests are cancelled, because they were made from another state.
+        """
+        aboard = self._aboard("restore")
+        self._rigging.cancel_pending()
+        return restore(aboard, path)
 
     def close(self) -> None:
         """What leaving the `with` block does. Collective; a second call does nothing."""
@@ -156,15 +196,29 @@ class Longship:
         try:
             return self._ports[name]
         except (KeyError, TypeError):
+            self._check_solver("exchange")
             raise FieldError(
                 f"no programme is named {name!r} on rank {self._run.voyage.rank}. "
                 f"This run has {', '.join(map(repr, self._ports))}."
             ) from None
 
+    def _check_solver(self, call: str) -> None:
+        if not self.is_solver:
+            raise LongshipError(
+                f"rank {self._run.voyage.rank} is a service rank, and cannot {call}. "
+                "Put the solver's work under `if ship.is_solver:`."
+            )
+
+    def _aboard(self, call: str) -> Aboard:
+        self._check_solver(call)
+        if self._closed:
+            raise self._give_up(f"{call}: the ship is closed.", False)
+        return self._rigging.aboard
+
     def _give_up(self, message: str, host_lost: bool) -> LongshipError:
         if self._closed and self._run.voyage.cause is None:
             return LongshipError(
-                f"{message} Exchange inside the `with` block, and not in a forked child."
+                f"{message} Use it inside the `with` block, and not in a forked child."
             )
         return self._run.voyage.give_up(message, host_lost)
 
@@ -174,31 +228,35 @@ class Longship:
 
     def _forget(self) -> None:
         self._closed = True
-        for port in self._ports.values():
-            port.close()
+        self._rigging.close_ports(sound=False)
 
     def _leave(self, error: BaseException | None, patience: float = math.inf) -> None:
         if self._closed:
             return
-        self._forget()
+        self._closed = True
         self._loose_ends.untie()
         voyage = self._run.voyage
         if isinstance(error, SystemExit) and not error.code:
             patience = _SOUND_EXIT_SECONDS
         elif error is not None:
-            voyage.blame(error)
-            voyage.abandon()
-            return
+            return self._abandon(error)
         try:
-            if not voyage.meet(patience):
+            self._rigging.close_ports(sound=True)
+            if not self._rigging.meet(patience):
                 raise error or voyage.give_up(
                     f"rank {voyage.rank} ended without closing its ship, and the others did not "
                     "follow. Use the ship in a `with` block."
                 )
+            self._rigging.stop_relay()
             sums = {name: port.telemetry() for name, port in self._ports.items()}
             self.telemetry = come_home(self._run, sums)
         except BaseException as trouble:
-            voyage.blame(trouble)
-            voyage.abandon()
+            self._abandon(trouble)
             raise
         voyage.end()
+
+    def _abandon(self, error: BaseException) -> None:
+        self._run.voyage.blame(error)
+        self._rigging.close_ports(sound=False)
+        self._rigging.stop_relay()
+        self._run.voyage.abandon()

@@ -4,15 +4,17 @@ import faulthandler
 import os
 import pickle
 import resource
-import secrets
 import socket
+import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from longship._native.host import NativeHost, Service
 from longship._native.signature import Signature
 from longship.cluster import letters
-from longship.errors import PlanError, describe
+from longship.cluster.sockets import accept_own_user, listen
+from longship.errors import PeerFailure, PlanError, describe
+from longship.host.office import Office
 from longship.models.load import load_model
 from longship.models.loaded import LoadedModel
 from longship.plan.contract import Contract, contract_hash
@@ -45,29 +47,40 @@ def _load(name: str, pickled: bytes) -> tuple[LoadedModel, Contract]:
             f"on every node.\n{describe(error)}"
         ) from None
     model = load_model(programme)
+    backend = model.backend
     signature = Signature(
-        contract_hash(programme, model.digest), model.backend.inputs, model.backend.outputs
+        contract_hash(programme, model.digest),
+        backend.inputs,
+        backend.outputs,
+        backend.struct.alignment,
     )
     return model, Contract(signature, model.input_fields, model.output_fields)
 
 
-def _listen() -> tuple[str, int]:
-    """In the abstract namespace, so that no file can be left behind."""
-    address = f"longship-{secrets.token_hex(12)}"
-    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    listener.bind("\0" + address)
-    listener.listen(socket.SOMAXCONN)
-    return address, listener.detach()
+def _keep_office(listener: socket.socket, office: Office) -> None:
+    """Each question comes on a connection of its own."""
+    while True:
+        if peer := accept_own_user(listener):
+            with suppress(EOFError, OSError), Connection(peer.detach()) as line:
+                question = line.recv()
+                try:
+                    answer = office.answer(question)
+                except Exception as error:
+                    answer = PeerFailure(f"the ModelHost failed: {describe(error)}")
+                line.send(answer)
 
 
 def _serve(order: HostOrder, control: Connection, alarm: int) -> None:
-    services, endpoints, weights = [], {}, {}
+    services, endpoints, models = [], {}, {}
     for name, pickled in order.programmes.items():
         model, contract = _load(name, pickled)
-        address, listener = _listen()
-        services.append(Service(name, contract.signature, model.backend, listener))
+        address, listener = listen("host")
+        services.append(Service(name, contract.signature, model.backend, listener.detach()))
         endpoints[name] = Endpoint(address, contract, f"{model.kind}: {model.reason}")
-        weights[name] = model.weight_bytes
+        models[name] = model
+    weights = {name: model.weight_bytes for name, model in models.items()}
+    office, listener = listen("office", socket.SOCK_STREAM)
+    threading.Thread(target=_keep_office, args=(listener, Office(models)), daemon=True).start()
     host = NativeHost(
         services,
         order.resources.seats,
@@ -78,7 +91,7 @@ def _serve(order: HostOrder, control: Connection, alarm: int) -> None:
         alarm=alarm,
     )
     try:
-        control.send(HostReady(os.getpid(), endpoints))
+        control.send(HostReady(os.getpid(), office, endpoints))
         control.recv()
         resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         control.send(

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from longship._native.client import FieldSpec
+from longship._native.port_spec import FieldSpec
 from longship._native.signature import Signature
 from longship.plan.field import Field
 from longship.plan.programme import Programme
@@ -34,6 +34,11 @@ class Contract:
     signature: Signature
     input_fields: Joined
     output_fields: Joined
+
+    @property
+    def stateful(self) -> bool:
+        """Its last input tensor holds no field, but the number of each row's cell."""
+        return not self.input_fields[-1]
 
     def place(self, programme: Programme) -> tuple[list[FieldSpec], list[FieldSpec]]:
         """Where each input and each output lies in the payload."""

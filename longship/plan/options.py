@@ -1,8 +1,12 @@
 """The options of a launch, checked."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
 
 from longship.errors import PlanError
 
@@ -18,6 +22,10 @@ class Options:
     receive_budget: int | None  # None: a share of each node's memory
     context_budget: int | None
     profile_every: int
+    channel: str = "shm"
+    dedicated: bool = False
+    host_nodes: int | tuple[str, ...] = 0
+    capture_limit: int = 0
 
 
 def seconds(name: str, value: object, *, zero: bool = False) -> float:
@@ -31,18 +39,18 @@ def seconds(name: str, value: object, *, zero: bool = False) -> float:
     )
 
 
-def size(name: str, value: object) -> int | None:
+def size(name: str, value: object, *, least: int = 1) -> int | None:
     """Bytes. GiB and a bare G, as Slurm writes it, count in 1024s; GB counts in 1000s."""
     if value is None:
         return None
-    number = 0.0
+    number = -1.0
     if isinstance(value, str) and (match := _SIZE.fullmatch(value.strip().lower())):
         digits, prefix, binary, byte = match.groups()
         base = 1000 if byte and not binary else 1024
         number = float(digits) * base ** ("kmgt".index(prefix) + 1 if prefix else 0)
     elif isinstance(value, Real) and not isinstance(value, bool):
         number = float(value)
-    if not 1 <= number <= 2**62:
+    if not least <= number <= 2**62:
         raise PlanError(f'{name} must be a number of bytes or a size like "2 GiB", not {value!r}')
     return int(number)
 
@@ -51,3 +59,20 @@ def count(name: str, value: object) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < 2**63:
         return int(value)
     raise PlanError(f"{name} must be a whole number, 0 or more, not {value!r}")
+
+
+def one_of(name: str, value: object, choices: tuple[Any, ...]) -> Any:
+    if isinstance(value, str | int | np.bool_) and value in choices:
+        return choices[choices.index(value)]
+    raise PlanError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def nodes(name: str, value: object) -> int | tuple[str, ...]:
+    """A count, or names."""
+    if isinstance(value, str):
+        return (value,)
+    if isinstance(value, list | tuple | set) and all(isinstance(item, str) for item in value):
+        return tuple(value)
+    with suppress(PlanError):
+        return 0 if value is None else count(name, value)
+    raise PlanError(f"{name} must be a number of nodes, or a list of their names, not {value!r}")

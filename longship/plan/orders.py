@@ -23,4 +23,5 @@ class Endpoint:
 @dataclass(frozen=True)
 class HostReady:
     pid: int
+    office: str  # the address for questions between exchanges
     endpoints: dict[str, Endpoint]

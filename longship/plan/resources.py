@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from longship._native.host import Seat
+from longship._native.host import Role, Seat
 from longship.plan.options import Options
 
 
@@ -17,8 +17,37 @@ class NodeResources:
     context_budget: int
 
 
-def plan_node(cpus_by_rank: Sequence[Sequence[int]], options: Options) -> NodeResources:
-    """One worker a CPU that some rank may use, and at least one a rank."""
+def plan_node(
+    cpus_by_rank: Sequence[Sequence[int]], options: Options, *, over_mpi: bool = False
+) -> NodeResources:
+    """One worker a CPU that some rank may use, and at least one a rank.
+
+    Over shared memory, a rank's seat has its number on the node. Over MPI there is one seat.
+    """
+    every_cpu = tuple(sorted({cpu for cpus in cpus_by_rank for cpu in cpus}))
+    if over_mpi:
+        seats, spin = [Seat(every_cpu, len(every_cpu), Role.POOL)], False
+    else:
+        shares = _shares(cpus_by_rank)
+        seats = [
+            Seat(tuple(cpus), max(share, 1))
+            for cpus, share in zip(cpus_by_rank, shares, strict=True)
+        ]
+        spin = min(shares) >= 2
+        if options.dedicated:
+            seats[0] = seats[0]._replace(role=Role.POOL)
+        elif not spin:
+            seats.append(Seat(every_cpu, 1, Role.BACKGROUND))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return NodeResources(
+        seats=tuple(seats),
+        spin=spin,
+        receive_budget=options.receive_budget or memory // 4,
+        context_budget=options.context_budget or memory // 4,
+    )
+
+
+def _shares(cpus_by_rank: Sequence[Sequence[int]]) -> list[int]:
     users = defaultdict(list)
     for rank, cpus in enumerate(cpus_by_rank):
         for cpu in cpus:
@@ -26,13 +55,4 @@ def plan_node(cpus_by_rank: Sequence[Sequence[int]], options: Options) -> NodeRe
     shares = [0] * len(cpus_by_rank)
     for ranks in sorted(users.values(), key=len):
         shares[min(ranks, key=shares.__getitem__)] += 1
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return NodeResources(
-        seats=tuple(
-            Seat(tuple(cpus), max(share, 1))
-            for cpus, share in zip(cpus_by_rank, shares, strict=True)
-        ),
-        spin=min(shares) >= 2,
-        receive_budget=options.receive_budget or memory // 4,
-        context_budget=options.context_budget or memory // 4,
-    )
+    return shares

@@ -33,7 +33,8 @@ static ls_status check_shapes(const ls_port *port, const ls_view *views, char *m
 }
 
 static ls_status alias_check_failed(const ls_port *port, char *message) {
-    return ls_explain(message, port, NULL, LS_NO_RESOURCES, "", "memory ran out in the alias check");
+    return ls_explain(message, port, NULL, LS_NO_RESOURCES, "",
+                      "memory ran out in the alias check");
 }
 
 static ls_status check_aliases(const ls_port *port, const ls_view *views, char *message) {
@@ -62,10 +63,11 @@ ls_status ls_check_apart(const ls_binding *binding, const ls_binding *pending, c
             int64_t cell = ls_find_overlap(&pending->views[j], &binding->views[i]);
             if (cell == LS_OVERLAP_UNKNOWN) return alias_check_failed(port, message);
             if (cell != LS_APART)
-                return ls_explain(message, port, NULL, LS_BAD_FIELD,
-                                  "Wait for that request or cancel it first, or use another array.",
-                                  "output '%s' overlaps the pending output '%s' of %s at cell %" PRId64,
-                                  port->fields[i].name, other->fields[j].name, other->spec.programme, cell);
+                return ls_explain(
+                    message, port, NULL, LS_BAD_FIELD,
+                    "Wait for that request or cancel it first, or use another array.",
+                    "output '%s' overlaps the pending output '%s' of %s at cell %" PRId64,
+                    port->fields[i].name, other->fields[j].name, other->spec.programme, cell);
         }
     return LS_OK;
 }
@@ -77,7 +79,8 @@ static ls_status check_constants(const ls_port *port, const ls_rule *rule, const
         if (!fill->constant) continue;
         int64_t at = ls_find_not_finite(fill->constant, field->width, views[fill->output].dtype);
         if (at >= 0)
-            return ls_explain(message, port, NULL, LS_BAD_FIELD, "Use a float64 array, or a smaller fill.",
+            return ls_explain(message, port, NULL, LS_BAD_FIELD,
+                              "Use a float64 array, or a smaller fill.",
                               "output '%s' is float32, and cannot hold its fill of %.9g,",
                               field->name, fill->constant[at]);
     }

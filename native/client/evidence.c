@@ -14,7 +14,8 @@ static double *copy_field(const ls_transfer *transfer, uint32_t index, ls_rows r
     const ls_field *field = &transfer->binding->port->fields[index];
     ls_view view = from_payload ? ls_packed_view(transfer, field) : transfer->binding->views[index];
     for (int64_t done = 0; done < rows.count; done += field->block_rows) {
-        int64_t count = rows.count - done < field->block_rows ? rows.count - done : field->block_rows;
+        int64_t count =
+            rows.count - done < field->block_rows ? rows.count - done : field->block_rows;
         ls_rows block = {from_payload ? NULL : rows.cells, rows.first + done, count};
         const double *values = ls_load(&view, block, transfer->block);
         if (from_payload) values = ls_unscale(field, values, transfer->block, count * field->width);

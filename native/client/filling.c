@@ -29,23 +29,27 @@ static ls_status out_of_memory(const ls_transfer *transfer) {
 }
 
 static ls_rows part_of(ls_rows rows, int64_t first, int64_t most) {
-    return (ls_rows){rows.cells, rows.first + first, rows.count - first < most ? rows.count - first : most};
+    return (ls_rows){rows.cells, rows.first + first,
+                     rows.count - first < most ? rows.count - first : most};
 }
 
-LS_VECTORISED static int64_t mark_matches(const ls_rule *rule, uint8_t number, const double *restrict values,
-                                          uint8_t *restrict marks, int64_t count) {
+LS_VECTORISED static int64_t mark_matches(const ls_rule *rule, uint8_t number,
+                                          const double *restrict values, uint8_t *restrict marks,
+                                          int64_t count) {
     double below = rule->below, above = rule->above;
     uint32_t matched = 0;
     for (int64_t i = 0; i < count; i++) {
         double x = values[i];
-        uint8_t hit = ((x < below) | (x > above)) & (__builtin_fabs(x) < __builtin_inf()) & !marks[i];
+        uint8_t hit =
+            ((x < below) | (x > above)) & (__builtin_fabs(x) < __builtin_inf()) & !marks[i];
         marks[i] |= (uint8_t)-hit & number;
         matched += hit;
     }
     return matched;
 }
 
-ls_status ls_match_rules(ls_filling *filling, ls_selection *selection, const ls_transfer *transfer) {
+ls_status ls_match_rules(ls_filling *filling, ls_selection *selection,
+                         const ls_transfer *transfer) {
     const ls_binding *binding = transfer->binding;
     const ls_port *port = binding->port;
     filling->bypassed = 0;
@@ -60,14 +64,17 @@ ls_status ls_match_rules(ls_filling *filling, ls_selection *selection, const ls_
         for (uint32_t i = 0; i < port->spec.rule_count; i++) {
             const ls_rule *rule = &port->rules[i];
             const double *values = ls_load(&binding->views[rule->input], cells, transfer->block);
-            int64_t matched = mark_matches(rule, (uint8_t)(i + 1), values, marks + first, cells.count);
+            int64_t matched =
+                mark_matches(rule, (uint8_t)(i + 1), values, marks + first, cells.count);
             filling->bypassed += matched;
             copied += matched * rule->copied_width;
         }
     }
     if (!filling->bypassed) return LS_OK;
-    if (!reserve(&filling->rule_copies, (size_t)copied * sizeof(double))) return out_of_memory(transfer);
-    return ls_deselect(selection, binding, marks, binding->cells - filling->bypassed, transfer->message);
+    if (!reserve(&filling->rule_copies, (size_t)copied * sizeof(double)))
+        return out_of_memory(transfer);
+    return ls_deselect(selection, binding, marks, binding->cells - filling->bypassed,
+                       transfer->message);
 }
 
 /* Does its work on one block of a fill. `copy` is that block's place among the copies. */
@@ -124,12 +131,15 @@ static ls_status check_copy(const ls_transfer *transfer, const ls_fill *fill, ls
     if (at < 0) at = ls_find_out_of_bounds(output, copy, count);
     if (at < 0) return LS_OK;
     char advice[LS_NAME_BYTES + 100];
-    snprintf(advice, sizeof advice,
-             "It is to fill output '%s', so it must be finite there, and inside that field's bounds.", output->name);
+    snprintf(
+        advice, sizeof advice,
+        "It is to fill output '%s', so it must be finite there, and inside that field's bounds.",
+        output->name);
     return ls_blame(transfer, verdict, &fields[fill->input], cells, at, copy[at], advice);
 }
 
-static ls_status copy_input(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells, double *copy) {
+static ls_status copy_input(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells,
+                            double *copy) {
     if (fill->constant) return LS_OK;
     const ls_view *view = &transfer->binding->views[fill->input];
     const double *values = ls_load(view, cells, copy);
@@ -137,13 +147,16 @@ static ls_status copy_input(const ls_transfer *transfer, const ls_fill *fill, ls
     return LS_OK;
 }
 
-static ls_status copy_and_check(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells, double *copy) {
+static ls_status copy_and_check(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells,
+                                double *copy) {
     copy_input(transfer, fill, cells, copy);
     return fill->constant ? LS_OK : check_copy(transfer, fill, cells, copy, LS_BAD_FIELD);
 }
 
-static ls_status store(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells, double *copy) {
-    ls_store(&transfer->binding->views[fill->output], cells, fill->constant ? fill->constant : copy);
+static ls_status store(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells,
+                       double *copy) {
+    ls_store(&transfer->binding->views[fill->output], cells,
+             fill->constant ? fill->constant : copy);
     return LS_OK;
 }
 
@@ -152,7 +165,8 @@ ls_status ls_read_fills(ls_filling *filling, ls_transfer *transfer) {
     size_t rows = (size_t)transfer->rows.count;
     transfer->fallen_count = 0;
     if (fallback->fill_count && rows) {
-        double *copies = reserve(&filling->fallback_copies, rows * (size_t)fallback->copied_width * sizeof *copies);
+        double *copies = reserve(&filling->fallback_copies,
+                                 rows * (size_t)fallback->copied_width * sizeof *copies);
         transfer->fallen = reserve(&filling->fallen, rows);
         if (!copies || !transfer->fallen) return out_of_memory(transfer);
         memset(transfer->fallen, 0, rows);
@@ -162,8 +176,8 @@ ls_status ls_read_fills(ls_filling *filling, ls_transfer *transfer) {
 }
 
 /* `at_row` is left at the last row that was tried. */
-static ls_status each_fallen(const ls_filling *filling, const ls_transfer *transfer, int64_t *at_row,
-                             fill_step *apply) {
+static ls_status each_fallen(const ls_filling *filling, const ls_transfer *transfer,
+                             int64_t *at_row, fill_step *apply) {
     const ls_port *port = transfer->binding->port;
     double *copies = filling->fallback_copies.data;
     for (uint32_t i = 0; transfer->fallen_count && i < port->fallback.fill_count; i++) {
@@ -171,14 +185,16 @@ static ls_status each_fallen(const ls_filling *filling, const ls_transfer *trans
         int64_t width = fill->constant ? 0 : port->fields[fill->output].width;
         for (int64_t row = 0; row < transfer->rows.count; row++, copies += width) {
             if (!transfer->fallen[row]) continue;
-            ls_status status = apply(transfer, fill, part_of(transfer->rows, *at_row = row, 1), copies);
+            ls_status status =
+                apply(transfer, fill, part_of(transfer->rows, *at_row = row, 1), copies);
             if (status != LS_OK) return status;
         }
     }
     return LS_OK;
 }
 
-static ls_status check_fallback(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells, double *copy) {
+static ls_status check_fallback(const ls_transfer *transfer, const ls_fill *fill, ls_rows cells,
+                                double *copy) {
     return fill->constant ? LS_OK : check_copy(transfer, fill, cells, copy, LS_REJECTED);
 }
 

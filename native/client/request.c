@@ -190,7 +190,8 @@ static void commit(ls_request *request) {
     ls_commit(transfer);
     ls_commit_fills(&request->filling, transfer);
     if (transfer->rows.count)
-        atomic_store_explicit(&request->port->committed, transfer->identity.exchange, memory_order_release);
+        atomic_store_explicit(&request->port->committed, transfer->identity.exchange,
+                              memory_order_release);
     if (transfer->fallen_count) request->port->fallbacks += (uint64_t)transfer->fallen_count;
 }
 

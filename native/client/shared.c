@@ -20,7 +20,8 @@ ls_status ls_request_resume(ls_request *request) {
     ls_link *link = &request->link;
     while (!request->stop_early || request->stage != LS_AWAITING_ANSWER) {
         ls_status status = ls_link_await(link, &request->patience);
-        if (status != LS_OK) return status == LS_WAITING ? status : ls_request_give_up(request, status);
+        if (status != LS_OK)
+            return status == LS_WAITING ? status : ls_request_give_up(request, status);
         if (request->stage == LS_AWAITING_ANSWER || link->control->state.word != LS_ADMITTED) {
             status = ls_request_conclude(request, &link->control->reply);
             ls_link_finish(link);
@@ -39,7 +40,8 @@ static ls_status start(ls_request *request, const ls_binding *binding, const ls_
     if (status == LS_OK) status = ls_request_connect(request);
     if (status != LS_OK) return status;
     double timeout = request->port->spec.timeout;
-    request->patience = (ls_patience){.limit = timeout < 9e9 ? (int64_t)(timeout * 1e9) : INT64_MAX};
+    request->patience =
+        (ls_patience){.limit = timeout < 9e9 ? (int64_t)(timeout * 1e9) : INT64_MAX};
     request->stop_early = submitted;
     request->link.control->measures = request->measures;
     const ls_identity *identity = &request->transfer.identity;

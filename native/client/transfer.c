@@ -61,8 +61,9 @@ ls_status ls_blame(const ls_transfer *transfer, ls_status status, const ls_field
     if (field->width > 1)
         snprintf(component, sizeof component, " component %" PRId64, at % field->width);
     return ls_explain(transfer->message, port, &transfer->identity, status, advice,
-                      "%s '%s'%s is %s at cell %" PRId64, ls_role(port, (uint32_t)(field - port->fields)), field->name,
-                      component, number, ls_cell(cells, at / field->width));
+                      "%s '%s'%s is %s at cell %" PRId64,
+                      ls_role(port, (uint32_t)(field - port->fields)), field->name, component,
+                      number, ls_cell(cells, at / field->width));
 }
 
 static ls_status blame(ls_transfer *transfer, const piece *part, int64_t at, double value,
@@ -70,7 +71,8 @@ static ls_status blame(ls_transfer *transfer, const piece *part, int64_t at, dou
     const ls_port *port = transfer->binding->port;
     bool is_input = part->field < port->fields + port->spec.input_count;
     transfer->culprit = part->rows.first + at / part->field->width;
-    return ls_blame(transfer, is_input ? LS_BAD_FIELD : LS_REJECTED, part->field, part->cells, at, value, advice);
+    return ls_blame(transfer, is_input ? LS_BAD_FIELD : LS_REJECTED, part->field, part->cells, at,
+                    value, advice);
 }
 
 static void mark_fallen(ls_transfer *transfer, const piece *part, const double *values) {
@@ -83,8 +85,7 @@ static void mark_fallen(ls_transfer *transfer, const piece *part, const double *
     }
 }
 
-static ls_status check_bounds(ls_transfer *transfer, const piece *part,
-                              const double *values) {
+static ls_status check_bounds(ls_transfer *transfer, const piece *part, const double *values) {
     int64_t at = ls_find_out_of_bounds(part->field, values, part->values);
     if (at < 0) return LS_OK;
     if (part->field->falls_back) return mark_fallen(transfer, part, values), LS_OK;

@@ -13,7 +13,7 @@ typedef struct {
     uint64_t hash; /* of the whole contract: names, widths, types, scaling and the model */
     uint32_t input_count, output_count;
     ls_tensor tensors[2 * LS_MAX_TENSORS]; /* the inputs, then the outputs */
-    uint32_t alignment; /* a power of two, or 0 */
+    uint32_t alignment;                    /* a power of two, or 0 */
 } ls_signature;
 
 /* Each tensor is row-major and starts on a cache line, or a wider alignment. */

@@ -58,7 +58,7 @@ static bool better_left_to_another(const ls_worker *worker, const ls_connection 
     const ls_seat *seat = worker->seat;
     const ls_backend *backend = &job->programme->spec.backend;
     if (seat->role == LS_SEAT_BACKGROUND)
-        return (backend->concurrent && !backend->owns_threads) || ls_is_lending(job) ||
+        return backend->concurrent || backend->owns_threads || ls_is_lending(job) ||
                job->seat->role != LS_SEAT_RANK;
     /* Only the home worker hears the rank, and an uncut request would keep it from listening. */
     if (worker != seat->workers || backend->tile_rows) return false;
@@ -78,7 +78,8 @@ ls_connection *ls_pick_job(ls_worker *worker) {
         ls_programme *programme = job->programme;
         if (!has_tiles(job)) continue;
         if (programme->spec.backend.owns_threads) {
-            bool willing = (job->seat == worker->seat || core.blocked) && !better_left_to_another(worker, job);
+            bool willing =
+                (job->seat == worker->seat || core.blocked) && !better_left_to_another(worker, job);
             return !oldest && willing && !host->evaluating ? job : oldest;
         }
         if (!programme->spec.backend.concurrent) {

@@ -102,7 +102,8 @@ static void report(ls_worker *worker, stint done, char *message) {
 
 static void rest(ls_worker *worker, uint32_t bell, int64_t nanoseconds) {
     ls_doorbell *doorbell = worker->seat->doorbell;
-    if (worker == worker->seat->workers && worker->seat->role == LS_SEAT_RANK && worker->host->spins) {
+    if (worker == worker->seat->workers && worker->seat->role == LS_SEAT_RANK &&
+        worker->host->spins) {
         int cpu = sched_getcpu();
         atomic_store_explicit(&doorbell->worker_cpu, cpu, memory_order_relaxed);
         uint32_t spins = doorbell->rank_cpu != cpu ? worker->host->spins : 0;

@@ -82,7 +82,8 @@ static inline void rig_start(rig *r) {
     for (int32_t i = 0; i < 256; i++) cpus[i] = i;
     ls_seat_spec seats[MOST_RANKS];
     for (uint32_t i = 0; i < r->ranks; i++)
-        seats[i] = (ls_seat_spec){cpus, 256, r->workers_a_rank ? r->workers_a_rank : 1, LS_SEAT_RANK};
+        seats[i] =
+            (ls_seat_spec){cpus, 256, r->workers_a_rank ? r->workers_a_rank : 1, LS_SEAT_RANK};
     ls_programme_spec programme = {.name = "rig",
                                    .signature = signature,
                                    .backend = {.model = r,

@@ -1,0 +1,104 @@
+"""A port, described for C."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from longship._native._core import ffi, lib
+from longship._native.signature import Signature
+
+_CURVES = {
+    "none": lib.LS_CURVE_NONE,
+    "box_cox": lib.LS_CURVE_BOX_COX,
+    "yeo_johnson": lib.LS_CURVE_YEO_JOHNSON,
+}
+_COLUMN_MEMBERS = [name for name, _ in ffi.typeof("ls_column").fields]
+
+
+class FieldSpec(NamedTuple):
+    name: str
+    width: int
+    tensor: int
+    first_column: int
+    columns: Mapping[str, Any]
+
+
+class RuleSpec(NamedTuple):
+    fills: Mapping[str, Any]  # by output: an input's name, or one number a component
+    field: str | None = None
+    below: float | None = None
+    above: float | None = None
+
+
+class PortSpec(NamedTuple):
+    programme: str
+    address: str
+    signature: Signature
+    inputs: Sequence[FieldSpec]
+    outputs: Sequence[FieldSpec]
+    rules: Sequence[RuleSpec]
+    fallback: RuleSpec
+    stateful: bool
+    rank: int
+    seat: int
+    timeout: float
+    profile_every: int
+    evidence_bytes: int
+    observations: int
+
+
+def owned(pointer: Any, destroy: Any) -> Any:
+    if not pointer:
+        raise MemoryError
+    return ffi.gc(pointer, destroy)
+
+
+def create_port(spec: PortSpec) -> Any:
+    keep: list[Any] = []  # what the members point to, until C has copied it
+    members = {
+        **spec._asdict(),
+        "programme": spec.programme.encode(),
+        "address": spec.address.encode(),
+        "signature": spec.signature.for_c(),
+        "input_count": len(spec.inputs),
+        "output_count": len(spec.outputs),
+        "fields": ffi.new(
+            "ls_field_spec[]", [_field(f, keep) for f in (*spec.inputs, *spec.outputs)]
+        ),
+        "rules": ffi.new("ls_rule_spec[]", [_rule(rule, spec, keep) for rule in spec.rules]),
+        "rule_count": len(spec.rules),
+        "fallback": _rule(spec.fallback, spec, keep),
+    }
+    del members["inputs"], members["outputs"]
+    return owned(lib.ls_port_create(ffi.new("ls_port_spec *", members)), lib.ls_port_destroy)
+
+
+def _field(field: FieldSpec, keep: list[Any]) -> tuple[Any, ...]:
+    table = np.empty((field.width, len(_COLUMN_MEMBERS)))
+    for position, member in enumerate(_COLUMN_MEMBERS):
+        table[:, position] = field.columns[member]
+    keep.append(columns := ffi.from_buffer("ls_column[]", table))
+    curve = _CURVES[field.columns["curve"]]
+    return field.name.encode(), field.width, field.tensor, field.first_column, curve, columns
+
+
+def _rule(rule: RuleSpec, spec: PortSpec, keep: list[Any]) -> dict[str, Any]:
+    inputs = [field.name for field in spec.inputs]
+    outputs = [field.name for field in spec.outputs]
+    keep.append(fills := ffi.new("ls_fill_spec[]", len(rule.fills)))
+    for entry, (name, fill) in zip(fills, rule.fills.items(), strict=True):
+        entry.output = len(inputs) + outputs.index(name)
+        if isinstance(fill, str):
+            entry.input = inputs.index(fill)
+        else:
+            keep.append(constant := ffi.new("double[]", fill))
+            entry.constant = constant
+    return {
+        "fills": fills,
+        "fill_count": len(fills),
+        "input": 0 if rule.field is None else inputs.index(rule.field),
+        "below": -math.inf if rule.below is None else rule.below,
+        "above": math.inf if rule.above is None else rule.above,
+    }

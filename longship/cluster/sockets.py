@@ -1,0 +1,25 @@
+"""Sockets in the abstract namespace, so that no file can be left behind."""
+
+import os
+import socket
+import struct
+
+
+def listen(
+    purpose: str, kind: socket.SocketKind = socket.SOCK_SEQPACKET
+) -> tuple[str, socket.socket]:
+    address = f"longship-{purpose}-{os.urandom(12).hex()}"
+    listener = socket.socket(socket.AF_UNIX, kind)
+    listener.bind("\0" + address)
+    listener.listen(socket.SOMAXCONN)
+    return address, listener
+
+
+def accept_own_user(listener: socket.socket) -> socket.socket | None:
+    """Such a socket has no file permissions to keep others out."""
+    peer, _ = listener.accept()
+    _, user, _ = struct.unpack("3I", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    if user == os.geteuid():
+        return peer
+    peer.close()
+    return None

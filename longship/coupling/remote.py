@@ -1,0 +1,149 @@
+"""A solver rank's end of the mpi channel."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from longship._native.carried import TIMED_OUT, CarriedRequest, Word
+from longship.cluster.mpi import Pacer, load_mpi
+from longship.cluster.voyage import Voyage
+from longship.coupling import freight
+from longship.coupling.freight import Order
+from longship.coupling.office import accepted, unanswered
+from longship.errors import FieldError
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm, Request
+
+_LOOK_SECONDS = 0.02
+_RELAY_MARGIN = 1.0  # the relay keeps the time. This is only for one that has stopped
+_BUSY_SECONDS = 0.05  # a transfer moves only while both ends poll, so it is polled hard
+_BUSY_BYTES_A_SECOND = 1e8
+
+
+class Remote:
+    def __init__(self, voyage: Voyage, comm: "Intracomm", relay: int) -> None:
+        self.voyage, self.comm, self.relay = voyage, comm, relay
+        self.cut_off = False  # this process must make no more MPI calls
+        self._tags = count(freight.FIRST_REQUEST_TAG)
+        self._asking = threading.Lock()
+        # A relay on a solving rank waits for that rank's GIL, which is never a failure.
+        dedicated = not voyage.berth.all_solve
+        self._patience = voyage.options.timeout + _RELAY_MARGIN if dedicated else math.inf
+
+    def new_request(self, programme: str, port: Any) -> CarriedRequest:
+        if (tag := next(self._tags)) > freight.LAST_REQUEST_TAG:
+            raise FieldError(f"{programme}: too many requests are pending. Wait for some first.")
+        return CarriedRequest(port, _Carrier(self, programme, tag))
+
+    def ask(self, question: object) -> Any:
+        comm = freight.for_large_objects(self.comm)
+        with self._asking, self.unbroken(question):
+            sent = comm.isend(question, self.relay, freight.QUESTIONS)
+            if message := self.poll(lambda: comm.improbe(self.relay, freight.ANSWERS)):
+                sent.wait()
+            return accepted(self.voyage, message.recv() if message else unanswered(self.voyage))
+
+    def poll(self, ready: Callable[[], Any], busy: float = 0.0) -> Any:
+        """What `ready` gives once that is true, or None if the relay has fallen silent."""
+        pacer, waited = Pacer(), 0.0
+        looked = time.monotonic()
+        while not (result := ready()):
+            if waited < busy:
+                pacer.restart()
+            pacer.pause()
+            if (now := time.monotonic()) > looked + _LOOK_SECONDS:
+                waited += min(now - looked, 1.0)  # a longer gap is the whole job's suspension
+                looked = now
+                self.voyage.check()
+                if waited > self._patience + busy:
+                    return None
+        return result
+
+    @contextmanager
+    def unbroken(self, memory: object) -> Iterator[None]:
+        """Messages cannot be called back, so an exception in their midst ends the run."""
+        if self.cut_off or self.voyage.cause:
+            raise self.voyage.give_up("the mpi channel is closed")
+        try:
+            yield
+        except BaseException as error:
+            self.cut_off = True
+            freight.abandoned.append(memory)
+            self.voyage.blame(error)
+            raise
+
+
+class _Carrier:
+    def __init__(self, remote: Remote, programme: str, tag: int) -> None:
+        self._remote, self._programme, self._tag = remote, programme, tag
+        self._comm, self._relay = remote.comm, remote.relay
+        self._at_relay = False
+        self._orders: list[Request] = []
+
+    def ask(self, waybill: bytes, claim: bool) -> Word:
+        with self._remote.unbroken(self._orders):
+            self._order(Order.ASK, self._programme, waybill, claim)
+            word = self._hear(bool)
+        self._at_relay = not (word.status or word.reply)
+        return word
+
+    def send(self, body: memoryview) -> None:
+        self._move(self._comm.Isend, body)
+
+    def claim(self) -> None:
+        with self._remote.unbroken(self._orders):
+            self._order(Order.CLAIM)
+
+    def collect(self, response: memoryview, cancelled: Callable[[], bool]) -> Word:
+        with self._remote.unbroken(self._orders):
+            word = self._hear(cancelled)
+        self._at_relay = False
+        if word.response_follows:
+            self._move(self._comm.Irecv, response)
+        return word
+
+    def cancel(self) -> None:
+        remote = self._remote
+        if self._at_relay and not (remote.cut_off or remote.voyage.cause):
+            with remote.unbroken(self._orders):
+                self._order(Order.CANCEL)
+                self._finish(self._orders)
+        self._at_relay = False
+
+    def _order(self, order: Order, *details: object) -> None:
+        # No Word shows that a CANCEL has arrived, and none may be left for a later launch.
+        send = self._comm.issend if order is Order.CANCEL else self._comm.isend
+        self._orders.append(send((order, self._tag, *details), self._relay, freight.ORDERS))
+
+    def _hear(self, cancelled: Callable[[], bool]) -> Word:
+        def news() -> Any:
+            if self._at_relay and cancelled():
+                self._at_relay = False
+                self._order(Order.CANCEL)
+            return self._comm.improbe(self._relay, self._tag)
+
+        if not (message := self._remote.poll(news)):
+            freight.abandoned.append(self._orders)
+            return TIMED_OUT
+        word: Word = message.recv()
+        self._finish(self._orders)
+        return word
+
+    def _move(self, start: Callable[..., "Request"], memory: memoryview) -> None:
+        with self._remote.unbroken(memory):
+            requests = [start(piece, self._relay, self._tag) for piece in freight.pieces(memory)]
+            self._finish(requests, _BUSY_SECONDS + len(memory) / _BUSY_BYTES_A_SECOND)
+
+    def _finish(self, requests: list["Request"], busy: float = 0.0) -> None:
+        test_all = load_mpi().Request.Testall
+        if not self._remote.poll(lambda: test_all(requests), busy):
+            raise self._remote.voyage.give_up(
+                f"{self._programme}: timed out in a transfer between {self._remote.voyage.title} "
+                f"and its relay on rank {self._relay}. If the network is slow, raise timeout."
+            )
+        requests.clear()

@@ -1,0 +1,128 @@
+"""Everything that connects one rank to its run's hosts, on either channel."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from longship._native.client import Deck, Port
+from longship._native.port_spec import PortSpec, RuleSpec
+from longship._native.request import Request
+from longship.cluster.mpi import load_mpi
+from longship.cluster.supervisor import Underway
+from longship.coupling.capture import Captures
+from longship.coupling.checkpoint import Aboard
+from longship.coupling.observer import BACKLOG, Lookout, Observer
+from longship.coupling.office import ask_here
+from longship.coupling.relay import Relay
+from longship.coupling.remote import Remote
+from longship.errors import LongshipError
+from longship.plan.programme import Programme
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+
+class Rigging:
+    def __init__(
+        self,
+        run: Underway,
+        programmes: Sequence[Programme],
+        give_up: Callable[[str, bool], LongshipError],
+    ) -> None:
+        self._run, self._voyage, self._programmes = run, run.voyage, programmes
+        limit = run.voyage.options.capture_limit
+        captures = Captures(run.voyage.run_dir, programmes, limit, self._ask)
+        self._deck = Deck(give_up, captures.save, set())
+        self.ports: dict[str, Port] = {}
+        self._remote: Remote | None = None
+        self._relay: Relay | None = None
+        self._lookout: Lookout | None = None
+
+    def connect(self, comm: "Intracomm", observer: Observer | None) -> "Intracomm":
+        """Collective. Returns the solver ranks, for the solver's own use."""
+        voyage = self._voyage
+        berth, crew = voyage.berth, voyage.crew
+        colour = 0 if berth.is_solver else load_mpi().UNDEFINED
+        self._solvers: Any = crew.everyone.Split(colour)
+        solvers: Any = comm if berth.all_solve else crew.everyone.Split(colour)
+        if berth.over_mpi:
+            channel: Any = crew.everyone.Dup()
+            crew.others.append(channel)
+            if berth.relay is not None:
+                self._remote = Remote(voyage, channel, berth.relay)
+            if voyage.agent and berth.has_host:
+                self._relay = Relay(self._run, channel)
+                if berth.is_solver:
+                    self._relay.start_thread()
+        if berth.is_solver:
+            crew.others.append(self._solvers)
+            if self._solvers.rank != voyage.rank:
+                voyage.title += f" (solver rank {self._solvers.rank})"
+            for programme in self._programmes:
+                self.ports[programme.name] = self._open_port(programme, observer is not None)
+            self._lookout = None if observer is None else Lookout(observer, self.ports)
+        return solvers  # type: ignore[no-any-return]
+
+    @property
+    def aboard(self) -> Aboard:
+        def standing(name: str) -> tuple[int, int]:
+            counts = self.ports[name].standing()
+            return counts["committed"], counts["generation"]
+
+        return Aboard(self._solvers, self._programmes, self._ask, standing)
+
+    def cancel_pending(self) -> None:
+        for pending in tuple(self._deck.pending):
+            pending.cancel()
+
+    def meet(self, patience: float) -> bool:
+        """Collective. A relay serves until every rank has come."""
+        if self._relay and not self._voyage.berth.is_solver:
+            self._voyage.serve_until_met(self._relay.turn)
+            return True
+        return self._voyage.meet(patience)
+
+    def close_ports(self, *, sound: bool) -> None:
+        """Unless the run is `sound`, this makes no MPI call and does not wait."""
+        if self._remote and not sound:
+            self._remote.cut_off = True
+        for port in self.ports.values():
+            port.close()
+        self.cancel_pending()
+        if lookout := self._lookout:
+            self._lookout = None
+            lookout.close() if sound else lookout.close(0.0)
+
+    def stop_relay(self) -> None:
+        if relay := self._relay:
+            self._relay = None
+            relay.stop()
+
+    def _ask(self, question: object) -> Any:
+        if self._remote:
+            return self._remote.ask(question)
+        return ask_here(self._voyage, self._run.office, question)
+
+    def _open_port(self, programme: Programme, observed: bool) -> Port:
+        options, endpoint = self._voyage.options, self._run.endpoints[programme.name]
+        spec = PortSpec(
+            programme.name,
+            endpoint.address,
+            endpoint.contract.signature,
+            *endpoint.contract.place(programme),
+            rules=[RuleSpec(r.fill, r.field, r.below, r.above) for r in programme.bypass],
+            fallback=RuleSpec(programme.fallback),
+            stateful=endpoint.contract.stateful,
+            rank=self._solvers.rank,
+            seat=self._voyage.crew.node.rank,
+            timeout=options.timeout,
+            profile_every=options.profile_every,
+            evidence_bytes=options.capture_limit // 2,
+            observations=BACKLOG if observed else 0,
+        )
+        remote = self._remote
+        port = Port(
+            spec, self._deck, partial(remote.new_request, programme.name) if remote else Request
+        )
+        port.connect()
+        return port

@@ -41,13 +41,12 @@ def come_home(run: Underway, rank_sums: Sums) -> Telemetry | None:
         Counter({name: sums["fallbacks"] for name, sums in rank_sums.items()})
     )
     if voyage.rank == 0:
-        for name, cells in (fallbacks := dict(+fallbacks)).items():
-            announce(
-                f"{name}: {cells} predictions in all were out of bounds, and took the fallback"
-            )
+        more = {"fallbacks": dict(+fallbacks)} if fallbacks.total() else {}
+        for name, cells in (+fallbacks).items():
+            announce(f"{name}: the fallback replaced {cells} predictions that were out of bounds")
         if telemetry:
             write_telemetry(voyage.run_dir / TELEMETRY, telemetry)
-        report(voyage.run_dir, voyage.size, run.hosts, None, fallbacks=fallbacks)
+        report(voyage.run_dir, voyage.size, run.hosts, None, **more)
     voyage.meet()
     return telemetry
 

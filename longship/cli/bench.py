@@ -2,12 +2,14 @@
 
 import json
 from dataclasses import asdict
+from importlib import import_module
+from importlib.util import find_spec
 
 import click
 
 from longship.cli.tables import duration, print_table
 
-_NAMES = ["inference"]
+_NAMES = ["inference", "table"]
 
 
 @click.command()
@@ -16,13 +18,16 @@ _NAMES = ["inference"]
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def bench(names: tuple[str, ...], rounds: int, as_json: bool) -> None:
     """Time Longship beside its peer, on the same cores in the same run."""
-    from longship.bench.inference import inference  # slow to import
-
-    benchmarks = {"inference": inference}
     documents = []
     for name in names or _NAMES:
+        if name == "table" and not find_spec("scipy"):
+            missing = "The table benchmark needs its peer: pip install scipy"
+            if names:
+                raise click.ClickException(missing)
+            click.echo(missing, err=True)
+            continue
         click.echo(f"Running {name}", err=True)
-        result = benchmarks[name](rounds)
+        result = getattr(import_module(f"longship.bench.{name}"), name)(rounds)
         ours = result.timings[0].median_seconds
         timings = [{**asdict(t), "ratio": t.median_seconds / ours} for t in result.timings]
         documents.append({"name": name, **asdict(result), "timings": timings})

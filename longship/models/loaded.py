@@ -1,8 +1,9 @@
 """What every kind of model becomes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from longship._native.backend import NativeBackend
+from longship.plan.capabilities import Capabilities
 
 
 @dataclass(frozen=True)
@@ -11,7 +12,9 @@ class LoadedModel:
     # For each of the backend's tensors, the fields that are joined in it, in column order.
     input_fields: tuple[tuple[str, ...], ...]
     output_fields: tuple[tuple[str, ...], ...]
-    kind: str  # "fused", "onnxruntime" or "python"
+    kind: str  # such as "fused", "onnxruntime", "table", "plugin" or "python"
     reason: str  # why this backend, and how it runs, for people
     digest: str  # of the model's content: every node must load the same one
     weight_bytes: int
+    # What the model declares of itself. Once through `as_declared`, what the host obeys.
+    capabilities: Capabilities | None = field(default=None, kw_only=True)

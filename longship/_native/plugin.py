@@ -10,7 +10,7 @@ from longship._native.backend import NativeBackend, TensorType, text_of
 from longship._native.signature import numbers_of
 from longship.errors import PlanError
 
-_DTYPES = {lib.LS_FLOAT32: np.dtype(np.float32), lib.LS_FLOAT64: np.dtype(np.float64)}
+_DTYPES = {lib.LS_FLOAT32: "float32", lib.LS_FLOAT64: "float64"}
 _LARGEST_SIZE = 1 << 48
 
 
@@ -25,7 +25,7 @@ def plugin_backend(path: Path, config: str) -> tuple[NativeBackend, dict[str, in
         raise PlanError(text_of(message))
     declared = numbers_of(facts[0])
     inputs, outputs, code = (declared.pop(name) for name in ("inputs", "outputs", "dtype"))
-    dtype = _DTYPES.get(code, np.dtype(np.void))
+    dtype = np.dtype(_DTYPES.get(code, "void"))
     backend = NativeBackend(struct, [TensorType(dtype, inputs)], [TensorType(dtype, outputs)])
     if code not in _DTYPES:
         raise PlanError(f"has dtype {code}. Set it to LONGSHIP_FLOAT32 or LONGSHIP_FLOAT64.")

@@ -13,6 +13,7 @@ from longship.records.telemetry import Telemetry, read_telemetry
 
 _SOLVER_STAGES = ("admission", "publication", "response_wait", "round_trip", "commit")
 _MODEL_STAGES = ("admission", "queue", "evaluation", "compute", "hold")
+_TRANSPORT_STAGES = ("pre_solve", "assembly", "solve", "post_solve", "commit")
 _MEMORY = ("input", "output", "weight", "peak_receive", "peak_context", "peak_resident")
 
 
@@ -40,6 +41,10 @@ def report(run_dir: Path, as_json: bool) -> None:
         print(f"host {index}: {host['node']}, pid {host['pid']}")
         for name, backend in host.get("backends", {}).items():
             print(f"  {name}: {backend}")
+    for name, cells in outcome.get("fallbacks", {}).items():
+        print(
+            f"fallbacks: {name}: {cells:,} out-of-bounds cell{'' if cells == 1 else 's'} replaced"
+        )
     if telemetry:
         _print_telemetry(telemetry)
     else:
@@ -80,3 +85,23 @@ def _print_telemetry(telemetry: Telemetry) -> None:
             for row in telemetry.model
         ),
     )
+    if telemetry.transport:
+        print_table(
+            "Transport telemetry: means of one step",
+            [
+                "programme",
+                "field",
+                "rank",
+                "samples",
+                "cells",
+                "iterations",
+                "bounded",
+                *_words(_TRANSPORT_STAGES),
+            ],
+            (
+                [row.programme, row.field, str(row.rank)]
+                + [number(n) for n in (row.samples, row.cells, row.iterations, row.bounded_cells)]
+                + [duration(getattr(row, f"{stage}_seconds")) for stage in _TRANSPORT_STAGES]
+                for row in telemetry.transport
+            ),
+        )

@@ -3,12 +3,13 @@
 import math
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from longship.errors import PlanError
 from longship.plan.scale import Scale, as_scale, per_component
+from longship.plan.transport import Transport
 
 MAX_WIDTH = 1 << 20
 
@@ -20,6 +21,9 @@ class Field:
     `scale` maps the solver's units to the model's; outputs pass through its inverse. `bounds` are
     inclusive and in the solver's units. Each is a number, one number a component, or None.
     """
+
+    transport: ClassVar[type[Transport]] = Transport
+    """`Field.transport(...)` declares an output that comes from its own equation."""
 
     width: int
     _: KW_ONLY

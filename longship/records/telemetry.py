@@ -54,13 +54,32 @@ class ModelTelemetry:
 
 
 @dataclass(frozen=True)
+class TransportTelemetry:
+    """One rank and transported field. Floats are means over the samples: NaN if there were none."""
+
+    programme: str
+    rank: int
+    field: str
+    samples: int
+    cells: float
+    iterations: float
+    bounded_cells: float
+    pre_solve_seconds: float
+    assembly_seconds: float
+    solve_seconds: float
+    post_solve_seconds: float
+    commit_seconds: float
+
+
+@dataclass(frozen=True)
 class Telemetry:
     profile_every: int
     model: tuple[ModelTelemetry, ...]
     solver: tuple[SolverTelemetry, ...]
+    transport: tuple[TransportTelemetry, ...] = ()
 
 
-Row = TypeVar("Row", SolverTelemetry, ModelTelemetry)
+Row = TypeVar("Row", SolverTelemetry, ModelTelemetry, TransportTelemetry)
 
 
 def from_sums(kind: type[Row], sums: Mapping[str, Any]) -> Row:
@@ -80,8 +99,9 @@ def write_telemetry(path: Path, telemetry: Telemetry) -> None:
 
     with replacing(path) as draft, h5py.File(draft, "w", locking=False) as file:
         file.attrs.update(format=FORMAT, profile_every=telemetry.profile_every)
-        for table, rows in ("model", telemetry.model), ("solver", telemetry.solver):
-            for column in fields(rows[0]):
+        for table in "model", "solver", "transport":
+            rows = getattr(telemetry, table)
+            for column in fields(rows[0]) if rows else ():
                 file[f"{table}/{column.name}"] = [getattr(row, column.name) for row in rows]
 
 
@@ -96,6 +116,7 @@ def read_telemetry(path: Path) -> Telemetry:
                 int(file.attrs["profile_every"]),
                 _read_table(ModelTelemetry, file["model"]),
                 _read_table(SolverTelemetry, file["solver"]),
+                _read_table(TransportTelemetry, file["transport"]) if "transport" in file else (),
             )
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise LongshipError(

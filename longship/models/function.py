@@ -1,5 +1,6 @@
 """A Python callable as a model."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from longship._native.backend import TensorType
-from longship._native.callback import Batch, callback_backend
+from longship._native.callback import Batch, Evaluate, callback_backend
 from longship.errors import ResponseRejected
 from longship.models.loaded import LoadedModel
 from longship.plan.field import Field
@@ -15,19 +16,46 @@ from longship.plan.programme import Programme
 
 
 def load_function(programme: Programme) -> LoadedModel:
-    def evaluate(batch: Batch) -> None:
-        # A copy, because the model may keep its argument and the request's memory will go.
-        store_answer(programme.model(batch.inputs[0].copy()), programme.outputs, batch.outputs[0])
+    owns_threads = programme.capabilities and programme.capabilities.owns_threads
 
+    def evaluate(batch: Batch) -> None:
+        if owns_threads:
+            use_torch_threads(batch.threads)
+        answer = programme.model(own_copy(batch.inputs[0], programme))
+        store_answer(answer, programme.outputs, batch.outputs[0])
+
+    return python_model(programme, evaluate, "a callable")
+
+
+def python_model(programme: Programme, evaluate: Evaluate, reason: str) -> LoadedModel:
+    """With the inputs joined in one float64 tensor, and the outputs in another."""
     return LoadedModel(
         backend=callback_backend(evaluate, [joined(programme.inputs)], [joined(programme.outputs)]),
         input_fields=(tuple(programme.inputs),),
         output_fields=(tuple(programme.outputs),),
         kind="python",
-        reason="a callable, given each request whole, one at a time",
+        reason=reason,
         digest="",
         weight_bytes=0,
     )
+
+
+def own_copy(array: NDArray[Any], programme: Programme) -> NDArray[Any]:
+    """A model may keep or change its argument, and the request's memory will go."""
+    alignment = programme.capabilities and programme.capabilities.alignment
+    if not alignment:
+        return array.copy()
+    alignment = max(alignment, array.itemsize)
+    padded = np.empty(array.nbytes + alignment, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, padded, -padded.ctypes.data % alignment)
+    copy[...] = array
+    return copy
+
+
+def use_torch_threads(threads: int) -> None:
+    """The count belongs to the calling thread, and any worker may be that."""
+    if (torch := sys.modules.get("torch")) and torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
 
 
 def joined(fields: Mapping[str, Field]) -> TensorType:

@@ -1,4 +1,4 @@
-"""Pickling a programme for its journey to the hosts."""
+"""Pickling a programme for its journey to the hosts, or its model for a file."""
 
 import io
 import marshal
@@ -7,27 +7,37 @@ import sysconfig
 import warnings
 from contextlib import ExitStack
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from longship.errors import PlanError
+from longship.models.pytorch.files import reduce_pytorch
 from longship.plan.programme import Programme
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
+class Pickled(NamedTuple):
+    content: bytes
+    has_bytecode: bool  # which only the same version of Python can read
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    has_bytecode = False
+
     def reducer_override(self, value: Any) -> Any:
         # cloudpickle drops a function's file name, which a model's traceback needs.
         if isinstance(value, CodeType):
+            self.has_bytecode = True
             return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
+        return reduce_pytorch(value) or super().reducer_override(value)
 
 
-def _dumps(programme: Programme) -> bytes:
-    _Pickler(pickled := io.BytesIO()).dump(programme)
-    return pickled.getvalue()
+def _dumps(value: object) -> Pickled:
+    pickler = _Pickler(pickled := io.BytesIO())
+    pickler.dump(value)
+    return Pickled(pickled.getvalue(), pickler.has_bytecode)
 
 
 def _users_own(module: object) -> bool:
@@ -38,7 +48,7 @@ def _users_own(module: object) -> bool:
     return source.endswith(".py") and sys.modules.get(name) is module and not (installed or ours)
 
 
-def _dumps_with_own_modules(programme: Programme) -> bytes:
+def _dumps_with_own_modules(value: object) -> Pickled:
     """Importing them again in the host would lose what the driver has put in their globals."""
     registered = cloudpickle.list_registry_pickle_by_value()
     with ExitStack() as undo:
@@ -46,24 +56,32 @@ def _dumps_with_own_modules(programme: Programme) -> bytes:
             if module.__name__ not in registered:
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        return _dumps(programme)
+        return _dumps(value)
 
 
 def pickle_programme(programme: Programme) -> bytes:
+    return _pickle(programme, programme.name).content
+
+
+def pickle_model(programme: Programme) -> Pickled:
+    return _pickle(programme.model, programme.name)
+
+
+def _pickle(value: object, name: str) -> Pickled:
     try:
-        return _dumps_with_own_modules(programme)
+        return _dumps_with_own_modules(value)
     except Exception as error:
         obstacle = error
     try:
-        pickled = _dumps(programme)
+        pickled = _dumps(value)
     except Exception as error:
         raise PlanError(
-            f"{programme.name}: the model cannot be sent to its own process ({error}). It must "
+            f"{name}: the model cannot be sent to its own process ({error}). It must "
             "not refer to open files, locks or communicators: create those inside it."
         ) from None
     warnings.warn(
-        f"{programme.name}: the host will import the model's modules afresh, and will not see "
+        f"{name}: the host will import the model's modules afresh, and will not see "
         f"changes to their globals ({obstacle}).",
-        stacklevel=2,
+        stacklevel=3,
     )
     return pickled

@@ -1,0 +1,154 @@
+"""How a module is called: its arguments, their shapes and types, and any fixed batch size."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from longship.errors import PlanError
+from longship.models.binding import Binding, bind_inputs
+from longship.models.pytorch.files import import_torch
+from longship.plan.field import Field
+
+DYNAMIC_EXPORT = (
+    "Export it with a first axis of any length: torch.export.export(module, example, "
+    "dynamic_shapes=[{0: torch.export.Dim('rows')}] * len(example)), with at least two rows in "
+    "the example."
+)
+
+
+@dataclass(frozen=True)
+class Argument:
+    binding: Binding
+    row_shape: tuple[int, ...]
+    dtype: Any  # torch's
+
+
+@dataclass(frozen=True)
+class Forward:
+    call: Callable[..., Any]  # takes one tensor an argument
+    arguments: Sequence[Argument]
+    fixed_rows: int | None = None
+
+
+def ways_to_call(model: Any, inputs: Mapping[str, Field]) -> list[Forward]:
+    """The likeliest first. Only an exported program states its types."""
+    torch = import_torch()
+    if isinstance(model, torch.export.ExportedProgram):
+        return [_exported(model, inputs)]
+    with suppress(NotImplementedError):  # the module of an exported program has no modes
+        model.eval()
+    model.cpu()
+    bindings, call = _bind(model, inputs)
+    held = [tensor.dtype for tensor in (*model.parameters(), *model.buffers())]
+    dtypes = [*(dtype for dtype in held if dtype.is_floating_point), torch.float64, torch.float32]
+    return [
+        Forward(call, [Argument(binding, (binding.width,), dtype) for binding in bindings])
+        for dtype in dict.fromkeys(dtypes)
+    ]
+
+
+def _bind(module: Any, inputs: Mapping[str, Field]) -> tuple[list[Binding], Callable[..., Any]]:
+    """An argument with a default counts only if a field has its name."""
+    names = [name for name, needed in _parameters(module).items() if needed or name in inputs]
+    if len(names) < 2:
+        return bind_inputs(inputs, names or ["input"]), module
+    return bind_inputs(inputs, names), lambda *given: module(**dict(zip(names, given, strict=True)))
+
+
+def _parameters(module: Any) -> dict[str, bool]:
+    """Whether each of forward's is required."""
+    module = getattr(module, "_orig_mod", module)  # inside what torch.compile returns
+    if not hasattr(module, "forward"):
+        raise PlanError("the module has no forward(). Export the method that is meant as that.")
+    if schema := getattr(module.forward, "schema", None):  # TorchScript
+        return {item.name: not item.has_default_value() for item in schema.arguments[1:]}
+    return {
+        name: item.default is item.empty
+        for name, item in inspect.signature(module.forward).parameters.items()
+        if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)
+    }
+
+
+def _exported(program: Any, inputs: Mapping[str, Field]) -> Forward:
+    torch, module = import_torch(), program.module()
+    _check_not_training(program)
+    nodes = {node.name: node for node in program.graph.nodes}
+    examples = [
+        nodes[name].meta["val"] if name in nodes else name
+        for name in program.graph_signature.user_inputs
+    ]
+    structure = program.call_spec.in_spec
+    positional, keywords = structure.unflatten(range(len(examples)))
+    places = _places(dict(zip(_parameters(module), positional, strict=False)) | keywords)
+    if len(places) < len(examples):
+        raise PlanError("the model's inputs are nested. Export it with one tensor an argument.")
+    # Export has folded any other argument into the graph, and wants it passed as it was.
+    tensors = {name: at for name, at in places.items() if torch.is_tensor(examples[at])}
+    shown = [examples[at] for at in tensors.values()]
+
+    def call(*given: Any) -> Any:
+        filled = dict(enumerate(examples)) | dict(zip(tensors.values(), given, strict=True))
+        arguments, named = structure.unflatten(filled.values())
+        return module(*arguments, **named)
+
+    bindings = bind_inputs(inputs, list(tensors))
+    arguments = [_argument(*pair) for pair in zip(bindings, shown, strict=True)]
+    return Forward(call, arguments, _fixed_rows(program, shown))
+
+
+def _places(arguments: Mapping[str, Any]) -> dict[str, int]:
+    """Each tensor's position among the program's inputs. Those in a dict go by their keys."""
+    places = {}
+    for name, place in arguments.items():
+        for key, inner in place.items() if isinstance(place, dict) else [(name, place)]:
+            if isinstance(inner, int):
+                places[key] = inner
+    return places
+
+
+def _check_not_training(program: Any) -> None:
+    for node in program.graph.nodes:
+        parameters = getattr(getattr(node.target, "_schema", None), "arguments", ())
+        given = dict(zip((item.name for item in parameters), node.args, strict=False))
+        if (given.get("train") or given.get("training")) and given.get(
+            "p", given.get("dropout")
+        ) != 0:
+            if "running_mean" in given and given["running_mean"] is None:
+                continue  # it uses the batch's statistics in either mode
+            raise PlanError(
+                f"the model was exported in training mode, which is now part of its {node.name}. "
+                "Export module.eval()."
+            )
+
+
+def _argument(binding: Binding, example: Any) -> Argument:
+    shape = tuple(length if isinstance(length, int) else None for length in example.shape)
+    if not example.dtype.is_floating_point:
+        raise PlanError(
+            f"the model's input '{binding.tensor}' is {example.dtype}, but fields are floating-"
+            "point. Export it for one of those types, with a cast in the model."
+        )
+    if shape == () or (binding.width > 1 and shape == (binding.width,)):
+        raise PlanError(
+            f"the model's input '{binding.tensor}' has shape {shape}, with no axis for rows. "
+            f"Export it with an example of shape (rows, {binding.width})."
+        )
+    return Argument(binding, binding.row_shape(shape[1:]), example.dtype)
+
+
+def _fixed_rows(program: Any, examples: Sequence[Any]) -> int | None:
+    counts = [example.shape[0] for example in examples]
+    if all(isinstance(count, int) for count in counts) and len(set(counts)) == 1:
+        return int(counts[0])
+    for count in counts:
+        if isinstance(count, int):
+            raise PlanError(f"the model's inputs have {counts} rows. {DYNAMIC_EXPORT}")
+        limits = program.range_constraints.get(count.node.expr)
+        if limits and (limits.lower > 2 or limits.upper < 2**31 - 1):
+            raise PlanError(
+                f"the model was exported for {limits.lower} to {limits.upper} rows only. "
+                f"{DYNAMIC_EXPORT}"
+            )
+    return None

@@ -41,10 +41,6 @@ class Captures:
         self._attempts: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def spent(self, name: str) -> bool:
-        """Whether no more of this programme's requests will be saved."""
-        return not self._limit or self._attempts[name] >= MAX_CAPTURES
-
     def save(self, evidence: Evidence) -> str:
         """What to add to the rejection's message: nothing, or new lines. Never raises."""
         if not self._limit:
@@ -52,7 +48,7 @@ class Captures:
         named = [name for name in self._programmes if evidence.message.startswith(f"{name}: ")]
         name = max(named, key=len, default="")
         with self._lock:
-            if self.spent(name):
+            if self._attempts[name] >= MAX_CAPTURES:
                 return (
                     f"\nInputs not saved: this rank has had more than {MAX_CAPTURES} rejections. "
                     f"See {self._folder}"

@@ -115,6 +115,21 @@ def test_a_restored_run_continues_bit_for_bit_on_other_nodes(first, second):
     assert len(set(np.frombuffer(bytes.fromhex(first["u"][2])))) == 70
 
 
+def test_a_restored_run_continues_bit_for_bit_over_mpi(folder, first):
+    driver = """
+with Longship.launch([chaos, plain], run_dir="run", dedicated=True, channel="mpi") as ship:
+    if ship.is_solver:
+        solver = ship.restore("c.h5")
+        march(ship, solver, 5)
+        ship.checkpoint("later.h5", solver)
+        march(ship, solver, 2)
+        solver = ship.restore("later.h5")
+        march(ship, solver, 5)
+        tell(ship, u=solver["u"].tobytes().hex())
+"""
+    assert facts_from(driver, folder, ranks=4)["u"] == first["u"]
+
+
 def test_damage_in_the_last_share_is_refused_on_every_rank(second):
     assert "PlanError" in (error := on_every_rank(second["damaged"]))
     assert "the checksum of /ranks/2/data/u is wrong" in error

@@ -15,7 +15,6 @@ import numpy as np
 from longship._native.evidence import Evidence
 from longship.host.office import Excerpt, GetExcerpt
 from longship.plan.programme import Programme
-from longship.plan.stateful import as_engine
 from longship.records.capture import Capture, culprit, write_capture
 from longship.records.values import TooLarge, safe_name
 
@@ -95,8 +94,6 @@ class Captures:
         self, programme: Programme, evidence: Evidence
     ) -> tuple[Evidence, Excerpt | None]:
         """If the state of so many cells does not fit, fewer cells are better than no state."""
-        if as_engine(programme.model) is None:
-            return evidence, None
         standing = evidence.committed, evidence.generation
         for kept in evidence, _narrowed(evidence):
             most = (self._room - _size(kept)) // 2  # the rest is for the model

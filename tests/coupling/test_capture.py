@@ -13,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from support import networks
+from support.jobs import run_job
 
 from longship import Field, Longship, Programme, ResponseRejected, Scale, StatefulEngineBackend
 from longship.cli import main
@@ -161,6 +162,38 @@ def test_replay_has_the_same_cells_time_types_and_state(run, case, cell, answer,
     assert (status, result["reproduced"]) == (1, True)
     assert (result["cell"], result["answer"]) == (cell, answer)
     assert note in run[case]
+
+
+def test_another_ranks_submitted_request_is_replayed_as_that_rank(tmp_path):
+    driver = """
+import numpy as np
+from longship import *
+
+class Ranked(StatefulEngineBackend):
+    def initialise(self, cell_count):
+        return {"sum": 0.0}
+
+    def advance(self, state, inputs, step):
+        total = state["sum"] + inputs.sum() * step.rank
+        return inputs + total, {"sum": total}
+
+y = Field(1, scale=Scale.affine(2), bounds=(0, 4))
+rule = Bypass("x", below=0, fill={"y": 0})
+programme = Programme("p", Ranked(), {"x": 1}, {"y": y}, bypass=[rule])
+with Longship.launch(programme, channel="mpi") as ship:
+    for _ in range(2):
+        fields = {"x": np.array([-1.0, 3.0]), "y": np.zeros(2)}
+        pending = ship.submit("p", fields)
+        fields["x"][:] = 99
+        pending.wait()
+"""
+    outcome = run_job(driver, tmp_path, ranks=2)
+    path = "runs/0001/captures/p-2-r1.h5"
+    assert f"Inputs saved: longship replay {path}\n" in outcome.stderr
+    _, result, _ = replay(tmp_path / path)
+    assert result["reproduced"]
+    assert (result["inputs"], result["answer"]) == ({"x": [3]}, {"y": [9]})
+    assert result["scaled"] == ["y"]
 
 
 def test_a_large_model_is_left_out(run):

@@ -5,13 +5,14 @@ import math
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from longship.coupling.replay import Replay, replay_capture
 from longship.errors import LongshipError
-from longship.plan.programme import Programme
+
+if TYPE_CHECKING:
+    from longship.coupling.replay import Replay
 
 _FILE = click.Path(path_type=Path)
 
@@ -29,6 +30,10 @@ def replay(capture: Path, model: Path | None, programme: Path | None, as_json: b
     A capture of a Python model, a PyTorch model or a plug-in runs code when it is replayed, unless
     another model or programme is given. Replay such a file only if you trust its source.
     """
+    # Not at the top, which `longship --help` would wait for.
+    from longship.coupling.replay import replay_capture
+    from longship.plan.programme import Programme
+
     if model and programme:
         raise click.UsageError("Give --model or --programme, not both.")
     try:
@@ -50,7 +55,7 @@ def replay(capture: Path, model: Path | None, programme: Path | None, as_json: b
     sys.exit(0 if result.outcome == "passed" else 1)
 
 
-def _document(result: Replay) -> dict[str, Any]:
+def _document(result: "Replay") -> dict[str, Any]:
     capture = result.capture
     captured = {
         key: _plain(getattr(capture, key))
@@ -73,7 +78,7 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _print(result: Replay) -> None:
+def _print(result: "Replay") -> None:
     capture = result.capture
     print(f"captured: {capture.message}")
     if capture.notes:

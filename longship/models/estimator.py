@@ -22,6 +22,8 @@ from longship.plan.programme import Programme
 
 Predict = Callable[[NDArray[Any]], Any]
 
+_UNFITTED = "is not fitted. Call its fit() first."
+
 
 def is_estimator(model: object) -> bool:
     return not callable(model) and (hasattr(model, "predict") or hasattr(model, "fit"))
@@ -30,6 +32,8 @@ def is_estimator(model: object) -> bool:
 def load_estimator(programme: Programme) -> LoadedModel:
     estimator, label = programme.model, type(programme.model).__name__
     _check_predicts_numbers(estimator, label)
+    if _has_learnt_nothing(estimator):
+        raise PlanError(f"this {label} {_UNFITTED}")
     if (width := getattr(estimator, "n_features_in_", None)) is not None:
         bind_inputs(programme.inputs, ["X"])[0].check_width(int(width))
     names = list(getattr(estimator, "feature_names_in_", ()))
@@ -64,6 +68,15 @@ def _check_predicts_numbers(estimator: Any, label: str) -> None:
                 f"'{np.ravel(labels)[0]}'. Fit it on numeric labels, or pass "
                 "model=estimator.predict_proba for its probabilities."
             )
+
+
+def _has_learnt_nothing(estimator: Any) -> bool:
+    """Not every estimator says so when it is asked to predict: a Gaussian process does not."""
+    return (
+        type(estimator).__module__.startswith("sklearn.")
+        and not hasattr(estimator, "__sklearn_is_fitted__")
+        and not any(name.endswith("_") for name in vars(estimator))
+    )
 
 
 def _as_floats(answer: Any) -> Any:
@@ -119,7 +132,7 @@ def _try_out(predict: Predict, programme: Programme, label: str) -> None:
             answer = predict(probe.made_up(rows, joined(programme.inputs).width))
     except Exception as error:
         if type(error).__name__ == "NotFittedError":
-            raise PlanError(f"this {label} is not fitted. Call its fit() first.") from None
+            raise PlanError(f"this {label} {_UNFITTED}") from None
         if "only supported for dataframes" in str(error).lower().replace("pandas ", ""):
             raise PlanError(f"this {label} picks columns by name: pip install pandas") from None
         return  # it may object only to the made-up values, as an encoder of categories does

@@ -9,12 +9,17 @@ import numpy as np
 
 from longship.errors import PlanError
 from longship.models.binding import Binding, bind_inputs, bind_outputs
-from longship.models.onnx.schema import DTYPES, messages, subgraphs
+from longship.models.onnx.schema import DTYPES, TYPE_CODES, messages, subgraphs
 from longship.plan.programme import Programme
 
 MAX_NODES = 100_000
 
 _GIVE_FLOAT32 = ("LinearRegressor", "SVMRegressor", "TreeEnsembleRegressor", "ZipMap")
+
+# The type in which each other type of tensor travels. A field is never rounded to a whole number.
+_CAST_INPUTS = dict.fromkeys(("float16", "bfloat16"), np.dtype(np.float32))
+_WHOLE = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+_CAST_OUTPUTS = _CAST_INPUTS | dict.fromkeys(_WHOLE, np.dtype(np.float64))
 
 # AttributeProto.AttributeType, and the field that holds each.
 _ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 6: "floats", 7: "ints", 8: "strings"}
@@ -42,12 +47,9 @@ class Port:
     """An input or output of the model, as the file declares it."""
 
     binding: Binding
+    name: str  # the binding's tensor, or the far side of a Cast that was added to it
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...] | None  # None stands for what the file leaves open
-
-    @property
-    def name(self) -> str:
-        return self.binding.tensor
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -76,8 +78,10 @@ def bound_graph(model: Any, programme: Programme) -> Graph:
     initializers = {tensor.name: tensor for tensor in graph.initializer}
     fed = {value.name: value for value in graph.input if value.name not in initializers}
     given = {value.name: value for value in graph.output}
-    inputs = [_port(b, fed[b.tensor]) for b in bind_inputs(programme.inputs, list(fed))]
-    outputs = [_port(b, given[b.tensor]) for b in bind_outputs(programme.outputs, list(given))]
+    inputs = [_port(b, fed[b.tensor], graph) for b in bind_inputs(programme.inputs, list(fed))]
+    outputs = [
+        _port(b, given[b.tensor], graph) for b in bind_outputs(programme.outputs, list(given))
+    ]
     nodes, used = _needed(graph.node, [port.name for port in outputs])
     opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
     return Graph(
@@ -103,18 +107,37 @@ def _mend_classical_outputs(graph: Any) -> None:
                 node.attribute.add(name="to", type="INT", i=messages.TensorProto.FLOAT)
 
 
-def _port(binding: Binding, value: Any) -> Port:
-    tensor = value.type.tensor_type
+def _port(binding: Binding, value: Any, graph: Any) -> Port:
+    tensor, name = value.type.tensor_type, binding.tensor
+    shape = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
     dtype = DTYPES.get(tensor.elem_type)
     if dtype is None or dtype.kind != "f":
-        names = {code: name.lower() for name, code in messages.TensorProto.DataType.items()}
-        kind = names.get(tensor.elem_type) if tensor.elem_type else value.type.WhichOneof("value")
+        dtype = _travelling_type(binding, value)
+        name = f"{binding.tensor} as {dtype}"
+        if binding.role == "input":
+            graph.node.insert(0, _cast(name, binding.tensor, tensor.elem_type))
+        else:
+            graph.node.append(_cast(binding.tensor, name, TYPE_CODES[dtype]))
+    return Port(binding, name, dtype, shape if tensor.HasField("shape") else None)
+
+
+def _travelling_type(binding: Binding, value: Any) -> np.dtype[Any]:
+    names = {code: name.lower() for name, code in messages.TensorProto.DataType.items()}
+    code = value.type.tensor_type.elem_type
+    kind = names.get(code) if code else value.type.WhichOneof("value")
+    casts: Mapping[Any, np.dtype[Any]] = _CAST_INPUTS if binding.role == "input" else _CAST_OUTPUTS
+    if kind not in casts:
         raise PlanError(
             f"the model's {binding.role} '{binding.tensor}' is {kind or 'of unknown type'}, but "
             "fields are float32 or float64. Export it as one of those, with a cast in the model."
         )
-    shape = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
-    return Port(binding, dtype, shape if tensor.HasField("shape") else None)
+    return casts[kind]
+
+
+def _cast(source: str, result: str, to: int) -> Any:
+    node = messages.NodeProto(op_type="Cast", input=[source], output=[result])
+    node.attribute.add(name="to", type="INT", i=to)
+    return node
 
 
 def _fixed_rows(inputs: Sequence[Port]) -> int | None:

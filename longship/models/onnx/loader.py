@@ -1,11 +1,14 @@
 """Chooses the backend for an ONNX model, and says why."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from longship._native.backend import NativeBackend
 from longship._native.dense import chosen_kernel, dense_backend
-from longship.errors import PlanError
+from longship.errors import PeerFailure, PlanError, ResponseRejected
+from longship.models import probe
 from longship.models.loaded import LoadedModel
 from longship.models.onnx.file import read_model
 from longship.models.onnx.fusion import DenseNetwork, dense_network
@@ -49,6 +52,8 @@ def _load(programme: Programme, model: Any, digest: str) -> LoadedModel:
     if trace is None:
         _check_untraced(model, graph, why_not_fused)
     backend = runtime_backend(model, graph, trace)
+    if trace is None and model.producer_name == "skl2onnx":
+        _try_out(backend)
     return LoadedModel(
         backend=backend,
         input_fields=tuple(port.binding.fields for port in graph.inputs),
@@ -108,3 +113,12 @@ def _check_untraced(model: Any, graph: Graph, obstacle: str) -> None:
         for port in graph.outputs:
             if port.shape and None not in port.shape[1:]:
                 port.binding.row_shape(port.shape[1:])
+
+
+def _try_out(backend: NativeBackend) -> None:
+    """For outputs whose declared shapes cannot be trusted."""
+    try:
+        with suppress(PeerFailure):  # it may object only to the made-up values
+            backend.evaluate([probe.made_up(probe.ROW_COUNTS[0], t.width) for t in backend.inputs])
+    except ResponseRejected as error:
+        raise PlanError(f"on trial rows, {error}. Make the widths in outputs= match.") from None

@@ -11,6 +11,8 @@ from longship.models.onnx.schema import TYPE_CODES, messages, tensor_of
 from longship.models.onnx.tracing import Trace
 
 _IR_WITH_PLAIN_INITIALIZERS = 4  # before it, each had to be listed as an input too
+# Exporters write the newest, which a runtime may not know. Later ones only add to this one.
+_IR_OF_THE_OLDEST_RUNTIME = 9
 
 
 def runtime_backend(model: Any, graph: Graph, trace: Trace | None) -> NativeBackend:
@@ -27,8 +29,10 @@ def runtime_backend(model: Any, graph: Graph, trace: Trace | None) -> NativeBack
 
 
 def _remedy(cause: str, graph: Graph) -> str:
-    about_types = "implementation" in cause or "tensor(double)" in cause
-    if about_types and any(port.dtype == "float64" for port in graph.inputs):
+    about_types = "implementation" in cause or "tensor(double)" in cause or "float16" in cause
+    if about_types and any(
+        port.dtype == "float64" or port.name != port.binding.tensor for port in graph.inputs
+    ):
         return "Many operators exist only in float32: export the model in that type."
     return "Export the model with standard operators and an opset that it supports, or upgrade it."
 
@@ -36,7 +40,9 @@ def _remedy(cause: str, graph: Graph) -> str:
 def _rebuilt(model: Any, graph: Graph, trace: Trace | None) -> Any:
     """Only what the chosen outputs need, and none of the shapes that the exporter noted."""
     rebuilt = messages.ModelProto(
-        ir_version=max(model.ir_version, _IR_WITH_PLAIN_INITIALIZERS),
+        ir_version=min(
+            max(model.ir_version, _IR_WITH_PLAIN_INITIALIZERS), _IR_OF_THE_OLDEST_RUNTIME
+        ),
         opset_import=model.opset_import,
         functions=model.functions,
     )

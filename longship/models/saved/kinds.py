@@ -91,7 +91,8 @@ def _unpickle(content: bytes, python: str | None) -> Any:
     try:
         return pickle.loads(content)
     except ModuleNotFoundError as error:
-        remedy = "pip install 'longship-hpc[torch]'" if error.name == "torch" else "Install it."
+        is_torch = str(error.name).partition(".")[0] == "torch"
+        remedy = "pip install 'longship-hpc[torch]'" if is_torch else "Install it."
         raise PlanError(f"its model needs the module {error.name!r}. {remedy}") from None
     except Exception as error:
         raise PlanError(

@@ -100,7 +100,6 @@ def with_input(*shape, dtype=np.float32):
         (model_of(lambda g, x: g.op("CumSum", x, 0), shape=["rows", 2]), "has width 2"),
         (model_of(lambda g, x: g.op("Transpose", x)), "rows as its first axis"),
         (with_input("rows", 3, dtype=np.int64), "input 'x' is int64"),
-        (with_input("rows", 3, dtype=np.float16), "is float16, but fields are float32 or float64"),
         (with_input(3), r"no axis for rows.*\(rows, 3\)"),
         (model_of(lambda g, x: g.op("mine.Magic", x)), "Magic.*standard operators"),
         (
@@ -121,3 +120,10 @@ def test_too_many_inputs():
     names = [g.input(f"x{index}", 1) for index in range(65)]
     with pytest.raises(PlanError, match="at most 64 inputs"):
         load(g.model(g.op("Sum", *names)), dict.fromkeys(names, 1), 1)
+
+
+def test_a_newer_ir_version_than_the_runtime_knows():
+    model, x = dense_network([3, 3]), np.ones((2, 3))
+    (expected,) = reference(model, x)
+    model.ir_version = 99
+    assert_close(evaluate(load(model, 3, 3, "onnxruntime"), a=x)[0], expected)

@@ -6,6 +6,8 @@ from sklearn.ensemble import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
@@ -83,5 +85,20 @@ def test_a_classifiers_probabilities(estimator, classes):
     loaded = load(model, 4, {"output_probability": classes})
     assert loaded.backend.tile_rows
     assert_close(evaluate(loaded, a=X)[0], estimator.predict_proba(X))
-    with pytest.raises(PlanError, match="'output_label' is int64"):
-        load(model, 4, {"output_label": 1})
+    (labels,) = evaluate(load(model, 4, {"output_label": 1}), a=X)
+    assert_close(labels, reference(model, X)[0])
+
+
+def test_labels_that_are_text_are_refused():
+    estimator = LogisticRegression().fit(X[:50], np.where(X[:50, 0] > 3, "hot", "cold"))
+    with pytest.raises(PlanError, match="'output_label' is string"):
+        load(to_onnx(estimator, X[:1].astype(np.float32)), 4, {"output_label": 1})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_gaussian_process(dtype):
+    estimator = GaussianProcessRegressor(RBF(), alpha=0.01, optimizer=None).fit(X[:50], Y[:50])
+    model = to_onnx(estimator, X[:1].astype(dtype))
+    assert_close(evaluate(load(model, 4, 3), a=X)[0], estimator.predict(X))
+    with pytest.raises(PlanError, match=r"has shape \(13, 3\), not \(13, 2\)"):
+        load(model, 4, 2)

@@ -139,3 +139,21 @@ def test_rows_that_mix_need_a_dynamic_export(tmp_path, dynamo):
     loaded = load(export(Centred(), tmp_path, fields, dynamo, None), {"delta": 1}, 1)
     assert loaded.backend.tile_rows == 0
     assert_close(evaluate(loaded, **fields)[0], run(Centred(), fields))
+
+
+class Regime(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.network = nn.Sequential(nn.Flatten(), nn.Linear(9, 8), nn.Tanh(), nn.Linear(8, 2))
+
+    def forward(self, gradient):
+        return self.network(gradient), gradient[:, 0].argmax(1), gradient[:, 1, 1] > 0
+
+
+def test_float16_whole_numbers_and_booleans(tmp_path, dynamo):
+    module, fields = Regime(), {"gradU": FIELDS["gradU"].astype(np.float16)}
+    outputs = {"y": 2, "regime": 1, "hot": 1}
+    path = export(module, tmp_path, fields, dynamo, 3, torch.float16, output_names=list(outputs))
+    results = evaluate(load(path, {"gradU": 9}, outputs), **fields)
+    for actual, wanted in zip(results, run(module, fields, torch.float16), strict=True):
+        assert_close(actual, wanted.double(), 4e-3)

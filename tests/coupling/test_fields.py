@@ -38,7 +38,7 @@ def scripted(x):
 
 
 @pytest.fixture(scope="module")
-def ship(tmp_path_factory):
+def ship(tmp_path_factory, channel):
     folder = tmp_path_factory.mktemp("fields")
     narrow = networks.save(networks.dense_network([2, 8, 1]), folder / "narrow.onnx")
     programmes = [
@@ -48,7 +48,7 @@ def ship(tmp_path_factory):
         Programme("scripted", scripted, {"x": 1}, {"a": Field(1, bounds=(0, 10)), "b": 2}),
         Programme("narrow", narrow, {"x": Field(2, bounds=([-5, -np.inf], None))}, {"y": 1}),
     ]
-    with Longship.launch(programmes, run_dir=folder) as ship:
+    with Longship.launch(programmes, run_dir=folder, channel=channel, capture_limit=0) as ship:
         yield ship
 
 

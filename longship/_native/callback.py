@@ -12,6 +12,10 @@ from longship._native.backend import NativeBackend, TensorType
 from longship.errors import ResponseRejected, describe
 
 
+class Refusal(Exception):
+    """The request is the caller's mistake, and reaches it as a FieldError."""
+
+
 class Batch(NamedTuple):
     """The request's own memory, so nothing of it may be kept."""
 
@@ -21,7 +25,7 @@ class Batch(NamedTuple):
     threads: int
 
 
-# Fills the outputs. ResponseRejected rejects this response; any other exception ends the run.
+# Fills the outputs. Any exception but ResponseRejected and Refusal ends the run.
 Evaluate = Callable[[Batch], None]
 
 
@@ -50,6 +54,8 @@ def ls_python_evaluate(handle: Any, batch: Any) -> int:
         return int(lib.LS_EVALUATED)
     except ResponseRejected as error:
         verdict, message = lib.LS_ANSWER_UNFIT, str(error)
+    except Refusal as error:
+        verdict, message = lib.LS_REQUEST_UNFIT, str(error)
     except BaseException as error:
         traceback.print_exception(error)  # whole, in the host's log
         verdict, message = lib.LS_MODEL_FAILED, describe(error, summary_length=800)

@@ -30,6 +30,7 @@ class Carrier(Protocol):
     def claim(self) -> None: ...
     def collect(self, response: memoryview, cancelled: Callable[[], bool]) -> Word: ...
     def cancel(self) -> None: ...
+    def release(self) -> None: ...
 
 
 class CarriedRequest(Request):
@@ -68,6 +69,8 @@ class CarriedRequest(Request):
         if status:
             return status
         size = waybill.request.payload_bytes
+        if len(self._payload) and not size:
+            self._carrier.release()
         if not size <= len(self._payload) <= 2 * size:
             self._payload = np.empty(size + size // 8, np.uint8)
         if status := int(lib.ls_carried_pack(struct, ffi.from_buffer(self._payload))):

@@ -11,6 +11,7 @@ from longship._native.port_spec import PortSpec
 
 
 class Evidence(NamedTuple):
+    programme: str
     message: str
     exchange: int
     committed: int
@@ -38,6 +39,7 @@ def evidence_of(
         values += count
     asked = kept.request
     return Evidence(
+        spec.programme,
         message,
         asked.exchange,
         asked.committed,

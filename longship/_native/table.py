@@ -16,7 +16,9 @@ def table_backend(
     axes: Sequence[NDArray[np.float64]], values: NDArray[Any], extrapolates: bool
 ) -> NativeBackend:
     """The axes rise, and `values` has one more for the outputs."""
-    points = [ffi.from_buffer("double[]", np.require(axis, np.float64, ["C", "A"])) for axis in axes]
+    points = [
+        ffi.from_buffer("double[]", np.require(axis, np.float64, ["C", "A"])) for axis in axes
+    ]
     # A copy of its own, because NumPy asks for huge pages, which scattered look-ups need.
     content = ffi.from_buffer(np.array(values, order="C"))
     spec = {

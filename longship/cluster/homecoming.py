@@ -12,6 +12,7 @@ from longship.records.telemetry import (
     ModelTelemetry,
     SolverTelemetry,
     Telemetry,
+    TransportTelemetry,
     from_sums,
     write_telemetry,
 )
@@ -73,4 +74,10 @@ def _tabulate(run: Underway, gathered: list[Any]) -> Telemetry:
         for name in run.endpoints
         for index, host in enumerate(run.hosts)
     )
-    return Telemetry(run.voyage.options.profile_every, model, solver)
+    transport = tuple(
+        from_sums(TransportTelemetry, {"programme": name, "rank": rank, "field": field, **phases})
+        for name in run.endpoints
+        for rank, sums in enumerate(by_rank)
+        for field, phases in sums[name].get("transport", {}).items()
+    )
+    return Telemetry(run.voyage.options.profile_every, model, solver, transport)

@@ -81,7 +81,7 @@ class Crew:
     node: "Intracomm"
     agents: "Intracomm | None"  # the first rank of each node; None on the others
     node_name: str
-    others: list["Intracomm"] = field(default_factory=list)  # to be freed with these
+    others: list[Any] = field(default_factory=list)  # to be freed with these
 
     @staticmethod
     def muster(everyone: "Intracomm") -> "Crew":

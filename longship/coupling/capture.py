@@ -44,8 +44,7 @@ class Captures:
         """What to add to the rejection's message: nothing, or new lines. Never raises."""
         if not self._limit:
             return ""
-        named = [name for name in self._programmes if evidence.message.startswith(f"{name}: ")]
-        name = max(named, key=len, default="")
+        name = evidence.programme
         with self._lock:
             if self._attempts[name] >= MAX_CAPTURES:
                 return (

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from longship.cluster.mpi import wait_for
+from longship.coupling.freight import for_large_objects
 from longship.errors import FieldError, LongshipError, PlanError
 from longship.host.office import GetStates, Ping, SetStates, Standing
 from longship.plan.programme import Programme
@@ -47,7 +48,7 @@ def checkpoint(
         trouble = FieldError(f"checkpoint on rank {rank}: {error} Nothing was written.")
     target = _begin(aboard, "checkpoint", path, trouble)
     if rank:
-        _for_large_messages(aboard.comm).ssend(share, 0)
+        for_large_objects(aboard.comm).ssend(share, 0)
     else:
         trouble = _write(aboard, target, share)
     _agree(aboard, trouble)
@@ -56,7 +57,7 @@ def checkpoint(
 def restore(aboard: Aboard, path: str | os.PathLike[str]) -> dict[str, Any]:
     source = _begin(aboard, "restore", path, None)
     rank = aboard.comm.rank
-    share = _for_large_messages(aboard.comm).recv(source=0) if rank else _deal(aboard, source)
+    share = for_large_objects(aboard.comm).recv(source=0) if rank else _deal(aboard, source)
     # Damage in the last share must keep the first from being used.
     _agree(aboard, share if isinstance(share, LongshipError) else None)
     assert isinstance(share, dict)
@@ -69,7 +70,7 @@ def restore(aboard: Aboard, path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _write(aboard: Aboard, path: Path, own: Share) -> LongshipError | None:
-    comm = _for_large_messages(aboard.comm)
+    comm = for_large_objects(aboard.comm)
     shares = (comm.recv(source=rank) if rank else own for rank in range(comm.size))
     try:
         write_checkpoint(path, aboard.programmes, comm.size, shares)
@@ -85,7 +86,7 @@ def _write(aboard: Aboard, path: Path, own: Share) -> LongshipError | None:
 
 
 def _deal(aboard: Aboard, path: Path) -> Share | LongshipError:
-    comm = _for_large_messages(aboard.comm)
+    comm = for_large_objects(aboard.comm)
     served = 0
     with closing(read_checkpoint(path, aboard.programmes, comm.size)) as shares:
         try:
@@ -133,10 +134,3 @@ def _meet(aboard: Aboard) -> None:
             due = time.monotonic() + _PING_SECONDS
 
     wait_for(aboard.comm.Ibarrier(), math.inf, ping)
-
-
-def _for_large_messages(comm: "Intracomm") -> Any:
-    """Sends arrays without a copy, and past 2 GiB."""
-    from mpi4py.util import pkl5  # importing it starts MPI
-
-    return pkl5.Intracomm(comm)

@@ -7,9 +7,9 @@
     [CLAIM], from `wait`        ->
                                 <-     Word with the reply, then the response in pieces
 
-Orders share one tag. All else has the tag of its request. No large message is started until its
-receiver is known to be waiting for it, so a rank that computes never holds up a relay. A claimed
-request gets exactly one last Word, even after CANCEL.
+Orders share one tag. A request has two more, one for each direction, because a rank may be its own
+relay. No large message is started until its receiver is known to be waiting for it, so a rank that
+computes never holds up a relay. A claimed request gets exactly one last Word, even after CANCEL.
 """
 
 from collections.abc import Iterator
@@ -31,6 +31,12 @@ class Order(Enum):
     ASK = auto()
     CLAIM = auto()
     CANCEL = auto()
+    RELEASE = auto()  # the rank has become empty, and has no use for a lease
+
+
+def back(tag: int) -> int:
+    """The tag from relay to rank."""
+    return tag + 1
 
 
 def pieces(memory: memoryview) -> Iterator[memoryview]:

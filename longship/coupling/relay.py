@@ -114,6 +114,9 @@ class Relay:
             any_came = True
             if order is Order.ASK:
                 self._open(status.source, tag, *details)
+            elif order is Order.RELEASE:
+                if idle := self._idle[details[0]]:
+                    idle.pop().close()
             elif shipment := self._unsent.get((status.source, tag)):
                 self._amend(shipment, order)
         return any_came
@@ -124,7 +127,7 @@ class Relay:
             signature = endpoint.contract.signature
             hatch = idle.pop() if idle else Hatch(endpoint.address, signature, 0, self._timeout)
         except ConnectionError:
-            self._words.append(self._comm.isend(HOST_LOST, rank, tag))
+            self._words.append(self._comm.isend(HOST_LOST, rank, freight.back(tag)))
             return
         hatch.ask(waybill)
         shipment = self._unsent[rank, tag] = _Shipment(rank, tag, programme, hatch, claimed)
@@ -152,7 +155,7 @@ class Relay:
             self._answer(shipment, word)
         else:
             shipment.stage = _Stage.RECEIVING
-            self._start(shipment, self._comm.Irecv, shipment.hatch.body())
+            self._start(shipment, self._comm.Irecv, shipment.hatch.body(), shipment.tag)
             self._tell(shipment, word)
         return True
 
@@ -161,7 +164,9 @@ class Relay:
         shipment.stage = _Stage.SENDING
         self._tell(shipment, word)
         if word.response_follows:
-            self._start(shipment, self._comm.Isend, shipment.hatch.response())
+            self._start(
+                shipment, self._comm.Isend, shipment.hatch.response(), freight.back(shipment.tag)
+            )
         else:
             self._moved(shipment)
 
@@ -186,11 +191,10 @@ class Relay:
             self._tell(shipment, word)
 
     def _tell(self, shipment: _Shipment, word: Word) -> None:
-        self._words.append(self._comm.isend(word, shipment.rank, shipment.tag))
+        self._words.append(self._comm.isend(word, shipment.rank, freight.back(shipment.tag)))
 
-    def _start(self, shipment: _Shipment, start: Any, memory: memoryview) -> None:
-        rank, tag = shipment.rank, shipment.tag
-        shipment.transfers = [start(piece, rank, tag) for piece in freight.pieces(memory)]
+    def _start(self, shipment: _Shipment, start: Any, memory: memoryview, tag: int) -> None:
+        shipment.transfers = [start(piece, shipment.rank, tag) for piece in freight.pieces(memory)]
 
     def _take_questions(self) -> bool:
         status = self._mpi.Status()

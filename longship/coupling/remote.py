@@ -29,14 +29,14 @@ class Remote:
     def __init__(self, voyage: Voyage, comm: "Intracomm", relay: int) -> None:
         self.voyage, self.comm, self.relay = voyage, comm, relay
         self.cut_off = False  # this process must make no more MPI calls
-        self._tags = count(freight.FIRST_REQUEST_TAG)
+        self._tags = count(freight.FIRST_REQUEST_TAG, 2)
         self._asking = threading.Lock()
         # A relay on a solving rank waits for that rank's GIL, which is never a failure.
         dedicated = not voyage.berth.all_solve
         self._patience = voyage.options.timeout + _RELAY_MARGIN if dedicated else math.inf
 
     def new_request(self, programme: str, port: Any) -> CarriedRequest:
-        if (tag := next(self._tags)) > freight.LAST_REQUEST_TAG:
+        if (tag := next(self._tags)) >= freight.LAST_REQUEST_TAG:
             raise FieldError(f"{programme}: too many requests are pending. Wait for some first.")
         return CarriedRequest(port, _Carrier(self, programme, tag))
 
@@ -93,7 +93,7 @@ class _Carrier:
         return word
 
     def send(self, body: memoryview) -> None:
-        self._move(self._comm.Isend, body)
+        self._move(self._comm.Isend, body, self._tag)
 
     def claim(self) -> None:
         with self._remote.unbroken(self._orders):
@@ -104,7 +104,7 @@ class _Carrier:
             word = self._hear(cancelled)
         self._at_relay = False
         if word.response_follows:
-            self._move(self._comm.Irecv, response)
+            self._move(self._comm.Irecv, response, freight.back(self._tag))
         return word
 
     def cancel(self) -> None:
@@ -115,9 +115,14 @@ class _Carrier:
                 self._finish(self._orders)
         self._at_relay = False
 
+    def release(self) -> None:
+        with self._remote.unbroken(self._orders):
+            self._order(Order.RELEASE, self._programme)
+            self._finish(self._orders)
+
     def _order(self, order: Order, *details: object) -> None:
-        # No Word shows that a CANCEL has arrived, and none may be left for a later launch.
-        send = self._comm.issend if order is Order.CANCEL else self._comm.isend
+        # No Word shows that these have arrived, and none may be left for a later launch.
+        send = self._comm.issend if order in (Order.CANCEL, Order.RELEASE) else self._comm.isend
         self._orders.append(send((order, self._tag, *details), self._relay, freight.ORDERS))
 
     def _hear(self, cancelled: Callable[[], bool]) -> Word:
@@ -125,7 +130,7 @@ class _Carrier:
             if self._at_relay and cancelled():
                 self._at_relay = False
                 self._order(Order.CANCEL)
-            return self._comm.improbe(self._relay, self._tag)
+            return self._comm.improbe(self._relay, freight.back(self._tag))
 
         if not (message := self._remote.poll(news)):
             freight.abandoned.append(self._orders)
@@ -134,9 +139,9 @@ class _Carrier:
         self._finish(self._orders)
         return word
 
-    def _move(self, start: Callable[..., "Request"], memory: memoryview) -> None:
+    def _move(self, start: Callable[..., "Request"], memory: memoryview, tag: int) -> None:
         with self._remote.unbroken(memory):
-            requests = [start(piece, self._relay, self._tag) for piece in freight.pieces(memory)]
+            requests = [start(piece, self._relay, tag) for piece in freight.pieces(memory)]
             self._finish(requests, _BUSY_SECONDS + len(memory) / _BUSY_BYTES_A_SECOND)
 
     def _finish(self, requests: list["Request"], busy: float = 0.0) -> None:

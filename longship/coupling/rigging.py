@@ -15,6 +15,7 @@ from longship.coupling.observer import BACKLOG, Lookout, Observer
 from longship.coupling.office import ask_here
 from longship.coupling.relay import Relay
 from longship.coupling.remote import Remote
+from longship.coupling.transport import TransportPort
 from longship.errors import LongshipError
 from longship.plan.programme import Programme
 
@@ -34,6 +35,7 @@ class Rigging:
         captures = Captures(run.voyage.run_dir, programmes, limit, self._ask)
         self._deck = Deck(give_up, captures.save, set())
         self.ports: dict[str, Port] = {}
+        self.entrances: dict[str, Port | TransportPort] = {}  # what the solver's calls go through
         self._remote: Remote | None = None
         self._relay: Relay | None = None
         self._lookout: Lookout | None = None
@@ -59,7 +61,7 @@ class Rigging:
             if self._solvers.rank != voyage.rank:
                 voyage.title += f" (solver rank {self._solvers.rank})"
             for programme in self._programmes:
-                self.ports[programme.name] = self._open_port(programme, observer is not None)
+                self._rig(programme, observer is not None)
             self._lookout = None if observer is None else Lookout(observer, self.ports)
         return solvers  # type: ignore[no-any-return]
 
@@ -86,7 +88,7 @@ class Rigging:
         """Unless the run is `sound`, this makes no MPI call and does not wait."""
         if self._remote and not sound:
             self._remote.cut_off = True
-        for port in self.ports.values():
+        for port in self.entrances.values():
             port.close()
         self.cancel_pending()
         if lookout := self._lookout:
@@ -102,6 +104,14 @@ class Rigging:
         if self._remote:
             return self._remote.ask(question)
         return ask_here(self._voyage, self._run.office, question)
+
+    def _rig(self, programme: Programme, observed: bool) -> None:
+        name, voyage = programme.name, self._voyage
+        port = self.entrances[name] = self.ports[name] = self._open_port(programme, observed)
+        if programme.transports:
+            voyage.crew.others.append(comm := self._solvers.Dup())
+            every = voyage.options.profile_every
+            self.entrances[name] = TransportPort(port, programme, comm, every, voyage)
 
     def _open_port(self, programme: Programme, observed: bool) -> Port:
         options, endpoint = self._voyage.options, self._run.endpoints[programme.name]

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from longship._native.client import Pending, Port
+from longship._native.client import Port
 from longship.cluster.homecoming import come_home
 from longship.cluster.supervisor import Host, Plan, Underway, set_out
 from longship.coupling.checkpoint import Aboard, checkpoint, restore
@@ -15,6 +15,7 @@ from longship.coupling.checks import check_observer, check_threads, checked_comm
 from longship.coupling.loose_ends import LooseEnds
 from longship.coupling.observer import Observer
 from longship.coupling.rigging import Rigging
+from longship.coupling.transport import TransportPort
 from longship.errors import FieldError, LongshipError, PlanError
 from longship.plan.options import Options, count, nodes, one_of, seconds, size
 from longship.plan.programme import Programme
@@ -31,6 +32,11 @@ class BoundExchange(Protocol):
     def __call__(
         self, *, active: Any = None, time: float = 0.0, time_index: int | None = None
     ) -> None: ...
+
+
+class Submitted(Protocol):
+    def wait(self) -> None: ...
+    def cancel(self) -> None: ...
 
 
 class Longship:
@@ -107,7 +113,7 @@ class Longship:
         self._run = run
         self._closed = False
         self._rigging = Rigging(run, programmes, self._give_up)
-        self._ports = self._rigging.ports
+        self._ports = self._rigging.entrances
         self._loose_ends = LooseEnds(self._close_unasked, self._forget)
         try:
             self.comm = self._rigging.connect(comm, observer)
@@ -141,7 +147,7 @@ class Longship:
         active: Any = None,
         time: float = 0.0,
         time_index: int | None = None,
-    ) -> Pending:
+    ) -> Submitted:
         """Start an exchange, and return once the inputs and `active` have been read.
 
         The outputs are written only inside the result's `wait()`. Its `cancel()` abandons it.
@@ -192,7 +198,7 @@ class Longship:
     ) -> None:
         self._leave(error)
 
-    def _port(self, name: str) -> Port:
+    def _port(self, name: str) -> Port | TransportPort:
         try:
             return self._ports[name]
         except (KeyError, TypeError):

@@ -1,20 +1,23 @@
 """The trained rate, as a Longship programme. jobs/02_train_rate.py makes the file.
 
 The network gives the rate's logarithm. Its error is then a small share of the true rate, which in
-fresh gas is 1e-16 of the peak. An error that was a small share of the peak would light that gas.
+cool gas is far below the peak. An error that was a small share of the peak would light that gas.
 """
 
 from pathlib import Path
 
+from longship.plan.bypass import Bypass
 from longship.plan.field import Field
 from longship.plan.programme import Programme
 from longship.plan.scale import Scale
 
 MODEL = Path(__file__).with_name("rate.onnx")
 
-# The ranges that it is trained on. A cell outside them stops the run.
+# The ranges that it is trained on. A cell that it sees outside them stops the run.
 TEMPERATURES = (280.0, 1900.0)
 FUELS = (0.0, 0.015)
+# Colder cells bypass the network, with a rate of 0.
+COLD = 600.0
 # Keeps the logarithm finite where no fuel is left.
 TRACE_OF_FUEL = 1e-9
 
@@ -35,4 +38,5 @@ def rate_programme(model: Path = MODEL) -> Programme:
             "Y": Field(1, scale=log_fuel, bounds=FUELS),
         },
         outputs={"rate": Field(1, scale=log_rate, bounds=(0.0, 1e5))},
+        bypass=[Bypass("T", below=COLD, fill={"rate": 0.0})],
     )

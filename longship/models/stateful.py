@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from longship._native.backend import TensorType
-from longship._native.callback import Batch, callback_backend
-from longship.errors import FieldError, ResponseRejected
+from longship._native.callback import Batch, Refusal, callback_backend
+from longship.errors import FieldError
 from longship.models.function import joined, store_answer
 from longship.models.loaded import LoadedModel
 from longship.plan.programme import Programme
@@ -82,7 +82,7 @@ def load_stateful(programme: Programme) -> LoadedModel:
                 backend, before, batch.inputs[0].copy(), step, request.generation
             )
         except FieldError as error:
-            raise ResponseRejected(str(error)) from None
+            raise Refusal(str(error)) from None
         store_answer(outputs, programme.outputs, batch.outputs[0])
         ledger.offer(rank, exchange, before, after)
 

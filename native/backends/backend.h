@@ -7,7 +7,8 @@
 typedef enum {
     LS_EVALUATED = 0,
     LS_ANSWER_UNFIT = 1, /* wrong name, shape or type: this response is rejected */
-    LS_MODEL_FAILED = 2  /* the run is over */
+    LS_MODEL_FAILED = 2, /* the run is over */
+    LS_REQUEST_UNFIT = 3 /* the caller's mistake: this request is refused */
 } ls_verdict;
 
 /* What a backend tells the observer. Zero before each call. */

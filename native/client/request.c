@@ -160,7 +160,7 @@ static ls_status judge(ls_request *request, const ls_reply *reply) {
     const ls_identity *asked = &request->transfer.identity;
     if (reply->outcome == LS_OUTCOME_REFUSED)
         return EXPLAIN(request, LS_BAD_FIELD, reply->message,
-                       "a request of %" PRIu64 " cells can never fit", asked->rows);
+                       "a request of %" PRIu64 " cells was refused", asked->rows);
     if (memcmp(&reply->answered, asked, sizeof *asked))
         return EXPLAIN(request, LS_REJECTED, "", "the response answers another request");
     if (asked->generation != request->port->generation)

@@ -41,7 +41,7 @@ static bool refuse_if_too_large(ls_host *host, ls_connection *connection) {
     }
     if (needed <= budget || !connection->request.rows) return false;
     snprintf(connection->control->reply.message, LS_MESSAGE_BYTES,
-             "It needs %" PRIu64 " bytes, and %s is %" PRIu64
+             "It can never fit: it needs %" PRIu64 " bytes, and %s is %" PRIu64
              ". Raise %s, or exchange fewer cells at a time.",
              needed, name, budget, name);
     connection->control->reply.outcome = LS_OUTCOME_REFUSED;

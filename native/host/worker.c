@@ -91,12 +91,12 @@ static void report(ls_worker *worker, stint done, char *message) {
     if (done.verdict == LS_EVALUATED) return;
     message[LS_MESSAGE_BYTES - 1] = '\0';
     ls_drop_tiles(worker->host, job);
-    if (done.verdict != LS_ANSWER_UNFIT)
+    if (done.verdict != LS_ANSWER_UNFIT && done.verdict != LS_REQUEST_UNFIT)
         return ls_fail(
             worker->host,
             "%s: the model failed on rank %" PRId64 " (exchange %" PRIu64 ", t=%.9g): %s",
             job->programme->spec.name, request->rank, request->exchange, request->time, message);
-    job->outcome = LS_OUTCOME_UNFIT;
+    job->outcome = done.verdict == LS_ANSWER_UNFIT ? LS_OUTCOME_UNFIT : LS_OUTCOME_REFUSED;
     strcpy(job->control->reply.message, message);
 }
 

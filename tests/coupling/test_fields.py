@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support import networks
+from support.gate import eventually
 
 from longship import Field, FieldError, Longship, Programme, ResponseRejected
 
@@ -260,7 +261,7 @@ def test_an_empty_rank_keeps_no_storage(ship, empty):
         ship.exchange("narrow", {"x": np.empty(0), "y": np.empty(0)})
     else:
         ship.exchange("narrow", full, active=np.zeros(1_000_000, bool))
-    assert busy - shared_bytes(ship.hosts[0].pid) >= 1_000_000 * 3 * 4
+    eventually(lambda: busy - shared_bytes(ship.hosts[0].pid) >= 1_000_000 * 3 * 4)
 
 
 def test_an_empty_request_never_reaches_the_model(ship):

@@ -14,10 +14,14 @@ def test_a_request_above_2_gib(tmp_path, channel):
     width, rows = 1024, 2**18 + 100
     model = networks.save(networks.dense_network([width, 1], dtype=np.float64), tmp_path / "m.onnx")
     # Each row is the one before, moved along by one, so the solver's side takes no memory.
-    x = np.lib.stride_tricks.sliding_window_view(np.random.default_rng(0).normal(size=rows + width - 1), width)
+    x = np.lib.stride_tricks.sliding_window_view(
+        np.random.default_rng(0).normal(size=rows + width - 1), width
+    )
     assert x.nbytes > 2**31
     y, programme = np.zeros(rows), Programme("wide", model, {"x": width}, {"y": 1})
-    with Longship.launch(programme, run_dir=tmp_path, channel=channel, receive_budget="3 GiB") as ship:
+    with Longship.launch(
+        programme, run_dir=tmp_path, channel=channel, receive_budget="3 GiB"
+    ) as ship:
         ship.exchange("wide", {"x": x, "y": y})
     some = np.r_[0:rows:997, rows - 1]
     np.testing.assert_allclose(y[some], networks.reference(model, x[some])[0][:, 0], atol=1e-12)

@@ -39,7 +39,12 @@ def test_it_hears_of_each_exchange(tmp_path, channel):
     first, empty, rejected = seen
     assert (first.programme, first.rank, first.time, first.time_index) == ("root", 0, 0.5, 7)
     assert (first.cells, first.rows, first.bypassed, first.fallbacks) == (20, 16, 3, 5)
-    assert (first.input_bytes, first.output_bytes, first.retries, first.device_bytes) == (128, 128, 0, 0)
+    assert (first.input_bytes, first.output_bytes, first.retries, first.device_bytes) == (
+        128,
+        128,
+        0,
+        0,
+    )
     assert 0.01 <= first.compute_seconds < first.response_wait_seconds + first.publication_seconds
     assert min(first.admission_seconds, first.publication_seconds, first.commit_seconds) > 0
     assert (empty.rows, empty.time_index, empty.compute_seconds) == (0, None, 0)
@@ -50,7 +55,9 @@ def test_it_hears_of_each_exchange(tmp_path, channel):
 
 def test_exchanges_go_on_while_it_is_stuck_and_the_gap_is_counted(tmp_path):
     seen, go_on = [], threading.Event()
-    with Longship.launch(ROOT, run_dir=tmp_path, observer=lambda o: (seen.append(o), go_on.wait(60))) as ship:
+    with Longship.launch(
+        ROOT, run_dir=tmp_path, observer=lambda o: (seen.append(o), go_on.wait(60))
+    ) as ship:
         exchange = ship.bind("root", {"x": np.ones(1), "y": np.zeros(1)})
         exchange()
         eventually(lambda: seen)

@@ -18,9 +18,14 @@ ROWS = 1000
 def run(tmp_path_factory, channel):
     folder = tmp_path_factory.mktemp("submit")
     gate = Gate(folder)
-    programmes = [Programme("gate", gate, {"x": 1}, {"y": 1}), Programme("root", np.sqrt, {"x": 1}, {"y": 1})]
+    programmes = [
+        Programme("gate", gate, {"x": 1}, {"y": 1}),
+        Programme("root", np.sqrt, {"x": 1}, {"y": 1}),
+    ]
     # Two requests fit.
-    with Longship.launch(programmes, run_dir=folder, channel=channel, receive_budget=32 * ROWS, timeout=40) as ship:
+    with Longship.launch(
+        programmes, run_dir=folder, channel=channel, receive_budget=32 * ROWS, timeout=40
+    ) as ship:
         yield ship, gate
 
 
@@ -68,7 +73,9 @@ def test_pending_outputs_may_not_overlap(ship):
     x, y = np.full(10, 4.0), np.zeros(20)
     pending = ship.submit("root", {"x": x, "y": y[::2]})
     for call in ship.submit, ship.exchange:
-        with pytest.raises(FieldError, match="'y' overlaps the pending output 'y' of root at cell 1 "):
+        with pytest.raises(
+            FieldError, match="'y' overlaps the pending output 'y' of root at cell 1 "
+        ):
             call("gate", {"x": x, "y": y[5:15]})
     ship.exchange("gate", {"x": x, "y": y[1::2]})
     pending.wait()
@@ -133,7 +140,7 @@ def test_a_response_from_before_a_topology_change_is_rejected(ship, rows):
 def test_errors_come_from_the_call_that_can_know_them(ship):
     with pytest.raises(FieldError, match="'x' is nan"):
         ship.submit("root", fields(np.nan))
-    with pytest.raises(FieldError, match="can never fit.*receive_budget"):
+    with pytest.raises(FieldError, match=r"can never fit.*receive_budget"):
         ship.submit("root", fields(1, 3 * ROWS))
     pending = ship.submit("root", fields(-1))
     with pytest.raises(ResponseRejected, match="'y' is nan at cell 0"):

@@ -1,6 +1,10 @@
-"""A solver loop with one fault in it. Arguments: the fault, and `gil` to freeze rank 0's Python."""
+"""A solver loop with one fault in it.
+
+Arguments: the fault, then `gil` to freeze rank 0's Python, or launch options as JSON.
+"""
 
 import ctypes
+import json
 import os
 import signal
 import subprocess
@@ -9,12 +13,11 @@ import time
 from pathlib import Path
 
 import numpy as np
-from mpi4py import MPI
 
 from longship import Longship, Programme
 
 fault, freeze = sys.argv[1], sys.argv[2:] == ["gil"]
-world = MPI.COMM_WORLD
+options = json.loads(sys.argv[-1]) if sys.argv[-1].startswith("{") else {}
 GRACE, TIMEOUT = 1.0, 1.0
 
 
@@ -65,7 +68,8 @@ def strike(ship, fields):
 programme = Programme("closure", model, {"x": 1}, {"y": 1})
 fields = {"x": np.zeros(8), "y": np.zeros(8)}
 timeout = TIMEOUT if fault == "timeout" else 60
-with Longship.launch(programme, run_dir="run", grace=GRACE, timeout=timeout) as ship:
+with Longship.launch(programme, run_dir="run", grace=GRACE, timeout=timeout, **options) as ship:
+    world = ship.comm
     for step in range(100_000):
         if step == 3 and world.rank == 0 and freeze:
             ctypes.PyDLL(None).sleep(600)  # PyDLL keeps the GIL

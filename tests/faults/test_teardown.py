@@ -1,5 +1,6 @@
 """Each fault ends the whole job in time, with one first cause and no process left."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,40 @@ def test_a_fault_ends_the_job(tmp_path, fault, ranks, nodes, freeze):
     check(outcome, CAUSES[fault])
     assert "Traceback" not in outcome.stderr
     assert (outcome.report["ranks"], len(outcome.report["hosts"])) == (ranks, nodes)
+
+
+@pytest.mark.parametrize(
+    "placement", [{"channel": "mpi"}, {"dedicated": True}, {"host_nodes": 1}], ids=str
+)
+@pytest.mark.parametrize("fault", ["model raises", "timeout", "host killed", "rank raises"])
+def test_a_fault_ends_the_job_wherever_the_hosts_are(tmp_path, fault, placement):
+    outcome = run_job(DRIVER, tmp_path, fault, json.dumps(placement), ranks=4, nodes=2)
+    check(outcome, CAUSES[fault])
+    assert "Traceback" not in outcome.stderr
+
+
+SINGLE_THREADED = """
+import sys, mpi4py
+mpi4py.rc.thread_level = "single"
+import numpy as np
+from longship import Longship, PlanError, Programme
+
+double = Programme("double", lambda x: 2 * x, {"x": 1}, {"y": 1})
+try:
+    Longship.launch(double, run_dir="run")
+    sys.exit("it was not refused")
+except PlanError as refusal:
+    assert "dedicated=True" in str(refusal)
+for options in {"dedicated": True}, {"dedicated": True, "channel": "mpi"}, {"host_nodes": 1}:
+    with Longship.launch(double, run_dir="run", **options) as ship:
+        if ship.is_solver:
+            ship.exchange("double", {"x": np.ones(3), "y": (y := np.zeros(3))})
+            print(int(y.sum()), end="", flush=True)
+"""
+
+
+def test_dedicated_agents_need_no_thread_support(tmp_path):
+    assert succeed(SINGLE_THREADED, tmp_path, ranks=4, nodes=2).stdout == "666666"
 
 
 @pytest.mark.parametrize("fault", sorted(CAUSES.keys() - {"rank exits"}))

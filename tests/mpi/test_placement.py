@@ -67,7 +67,7 @@ def test_every_placement_gives_the_same_bits(world, node, folder, network, place
         else:
             assert ship.comm == MPI.COMM_NULL
             assert ship.telemetry, "the run has ended already"
-            with pytest.raises(LongshipError, match="service rank.*if ship.is_solver"):
+            with pytest.raises(LongshipError, match=r"service rank.*if ship\.is_solver"):
                 ship.exchange("pid", {})
 
     nodes, index = world.allreduce(node.rank == 0), world.scan(int(node.rank == 0)) - 1
@@ -86,7 +86,9 @@ def test_a_rank_that_submits_and_enters_a_collective_blocks_no_peer(
     world, folder, network, placement, own_cpu
 ):
     one_request = len(X) * 10 * 4
-    with Longship.launch(network, run_dir=folder, receive_budget=one_request, timeout=30, **placement) as ship:
+    with Longship.launch(
+        network, run_dir=folder, receive_budget=one_request, timeout=30, **placement
+    ) as ship:
         for _ in range(3 * ship.is_solver):
             first, second = np.zeros((2, len(X)))
             pendings = []

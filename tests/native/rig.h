@@ -21,7 +21,8 @@ enum { MOST_RANKS = 16, TILE_ROWS = 64, ROW_BYTES = 3 * sizeof(double) };
 typedef struct {
     uint32_t ranks, workers_a_rank;
     uint64_t receive_budget, context_budget;
-    bool serial, spin;
+    bool serial, spin, owns_threads;
+    bool pool, background; /* one more seat, of that role */
     double timeout;
 
     _Atomic bool gate_shut;
@@ -68,7 +69,9 @@ static inline void rig_start(rig *r) {
                                   .output_count = 1,
                                   .fields = fields,
                                   .timeout = r->timeout ? r->timeout : 60,
-                                  .profile_every = 1};
+                                  .profile_every = 1,
+                                  .evidence_bytes = 4096,
+                                  .observations = 8};
 
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     int length = sprintf(r->port_spec.address, "longship-test-%d", getpid());
@@ -80,10 +83,12 @@ static inline void rig_start(rig *r) {
 
     static int32_t cpus[256];
     for (int32_t i = 0; i < 256; i++) cpus[i] = i;
-    ls_seat_spec seats[MOST_RANKS];
+    ls_seat_spec seats[MOST_RANKS + 1];
     for (uint32_t i = 0; i < r->ranks; i++)
         seats[i] =
             (ls_seat_spec){cpus, 256, r->workers_a_rank ? r->workers_a_rank : 1, LS_SEAT_RANK};
+    seats[r->ranks] =
+        (ls_seat_spec){cpus, 256, r->pool ? 2 : 1, r->pool ? LS_SEAT_POOL : LS_SEAT_BACKGROUND};
     ls_programme_spec programme = {.name = "rig",
                                    .signature = signature,
                                    .backend = {.model = r,
@@ -92,11 +97,12 @@ static inline void rig_start(rig *r) {
                                                .workspace_bytes = 256,
                                                .bytes_per_row = 4,
                                                .nanoseconds_per_row = 500,
-                                               .concurrent = !r->serial},
+                                               .concurrent = !r->serial,
+                                               .owns_threads = r->owns_threads},
                                    .listener = r->listener};
     r->host = ls_host_start(
         &(ls_host_spec){.seats = seats,
-                        .seat_count = r->ranks,
+                        .seat_count = r->ranks + (r->pool || r->background),
                         .programmes = &programme,
                         .programme_count = 1,
                         .receive_budget = r->receive_budget ? r->receive_budget : 1 << 30,
@@ -159,6 +165,13 @@ static inline ls_status rank_begin(rank *k, int64_t rows, double first) {
 
 static inline ls_status rank_exchange(rank *k, int64_t rows, double first) {
     return rank_finish(k, rank_begin(k, rows, first));
+}
+
+static inline ls_status rank_submit(rank *k, int64_t rows, double first) {
+    rank_fill(k, rows, first);
+    ls_status status = ls_submit(k->request, k->binding, NULL, 0, 0);
+    while (status == LS_WAITING) status = ls_request_resume(k->request);
+    return status;
 }
 
 static inline void rank_close(rank *k) {

@@ -1,4 +1,5 @@
 /* The host under many ranks at once, and each way in which a request can end early. */
+#include "client/carried.h"
 #include "client/link.h"
 #include "rig.h"
 
@@ -17,7 +18,15 @@ static void *solve(void *argument) {
         int64_t rows = random_below(&seed, 4) ? random_below(&seed, MOST_ROWS + 1) : 0;
         uint32_t luck = rows ? random_below(&seed, 20) : 19;
         double first = luck == 0 ? UNFIT_MARK : luck == 1 ? __builtin_nan("") : at->seat * 1e6;
-        ls_status status = rank_exchange(&k, rows, first);
+        bool submit = random_below(&seed, 3) == 0;
+        ls_status status = submit ? rank_submit(&k, rows, first) : rank_exchange(&k, rows, first);
+        if (submit && luck == 3) {
+            ls_request_cancel(k.request);
+            continue;
+        }
+        if (submit && status == LS_OK) status = rank_finish(&k, ls_wait(k.request));
+        const ls_evidence *kept = ls_request_evidence(k.request);
+        CHECK(kept ? luck == 0 && kept->inputs[1] == 0 : luck != 0 || submit, "evidence");
         ls_status expected = luck == 0 ? LS_REJECTED : luck == 1 ? LS_BAD_FIELD : LS_OK;
         CHECK(status == expected, "%d: %s", status, ls_request_message(k.request));
         if (luck == 2) ls_request_cancel(k.request);
@@ -59,6 +68,38 @@ static void waiters_are_served_in_order(void) {
     CHECK(rank_finish(&small, LS_WAITING) == LS_OK, "small");
     CHECK(rank_finish(&holder, LS_WAITING) == LS_OK, "its response was kept");
     rank_close(&holder), rank_close(&large), rank_close(&small);
+    rig_stop(&r, NULL);
+}
+
+static void a_relay_is_admitted_before_it_has_the_body(void) {
+    rig r = {.ranks = 1, .pool = true, .receive_budget = 1024 * ROW_BYTES};
+    rig_start(&r);
+    rank k = rank_open(&r, 0);
+    rank_fill(&k, 1024, 0);
+    ls_waybill bill;
+    static double payload[3 * 1024];
+    CHECK(ls_carried_begin(k.request, k.binding, NULL, 0, 0, 0, &bill) == LS_OK, "begin");
+    CHECK(ls_carried_pack(k.request, (char *)payload) == LS_OK, "pack");
+
+    r.port_spec.seat = 1;
+    ls_hatch *holder = ls_hatch_open(&r.port_spec), *hatch = ls_hatch_open(&r.port_spec);
+    ls_hatch_ask(holder, &bill);
+    EVENTUALLY(ls_hatch_poll(holder) == LS_OK);
+    ls_hatch_ask(hatch, &bill);
+    for (int i = 0; i < 50; i++, nap()) CHECK(ls_hatch_poll(hatch) == LS_WAITING, "no room");
+    ls_hatch_close(holder);
+    EVENTUALLY(ls_hatch_poll(hatch) == LS_OK);
+    CHECK(!ls_hatch_reply(hatch), "only admitted");
+    memcpy(ls_hatch_payload(hatch), payload, bill.input_bytes);
+    ls_hatch_post(hatch);
+    ls_carried_sent(k.request);
+    EVENTUALLY(ls_hatch_poll(hatch) == LS_OK);
+    memcpy(payload, ls_hatch_payload(hatch), sizeof payload);
+    CHECK(rank_finish(&k, ls_carried_deliver(k.request, LS_OK, ls_hatch_reply(hatch))) == LS_OK,
+          "deliver");
+    ls_hatch_finish(hatch);
+    ls_hatch_close(hatch);
+    rank_close(&k);
     rig_stop(&r, NULL);
 }
 
@@ -121,6 +162,10 @@ int main(void) {
     crowd((rig){.ranks = 16, .receive_budget = 2 * MOST_ROWS * ROW_BYTES}, 16);
     crowd((rig){.ranks = 6, .serial = true}, 1);
     crowd((rig){.ranks = 6, .context_budget = 2 * (256 + 4 * TILE_ROWS)}, 3);
+    crowd((rig){.ranks = 6, .serial = true, .background = true}, 1);
+    crowd((rig){.ranks = 6, .workers_a_rank = 2, .owns_threads = true}, 1);
+    crowd((rig){.ranks = 4, .pool = true, .receive_budget = MOST_ROWS * ROW_BYTES}, 6);
+    a_relay_is_admitted_before_it_has_the_body();
     waiters_are_served_in_order();
     a_lost_rank_returns_its_credit();
     a_timeout_abandons_only_that_request();

@@ -70,6 +70,8 @@ def pickle_model(programme: Programme) -> Pickled:
 def _pickle(value: object, name: str) -> Pickled:
     try:
         return _dumps_with_own_modules(value)
+    except PlanError as refusal:
+        raise PlanError(f"{name}: {refusal}") from None
     except Exception as error:
         obstacle = error
     try:

@@ -176,6 +176,12 @@ def test_refusals(tmp_path, message):
     torch.set_num_threads(threads)
 
 
+def test_the_module_of_an_exported_program_is_refused(tmp_path):
+    programme = Programme("p", exported(nn.Linear(10, 3)).module(), INPUTS, OUTPUTS)
+    with pytest.raises(PlanError, match=r"^p: .*Pass the ExportedProgram itself"):
+        programme.save(tmp_path / "p.h5")
+
+
 def test_a_missing_torch_gives_the_remedy(tmp_path, monkeypatch):
     from_file = Programme("p", written(tmp_path / "m.pt", network()), INPUTS, OUTPUTS)
     Programme("p", network(), INPUTS, OUTPUTS).save(tmp_path / "p.h5")

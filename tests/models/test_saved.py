@@ -31,6 +31,7 @@ from longship import (
 from longship.models.load import load_model
 from longship.models.saved import container, inspect_programme, load_from, save_into
 from longship.plan.contract import fingerprint
+from longship.plan.transport import Transport
 
 X = np.random.default_rng(0).uniform(size=(300, 2))
 AXES = [np.array([0, 0.1, 0.5, 1]), np.array([0, 0.7, 1])]
@@ -156,7 +157,7 @@ def test_a_declaration_comes_back_exactly(tmp_path, seed):
         bounds = [None, (None, b), (-a, b)]
         return Field(width, scale=scales[rng.integers(3)], bounds=bounds[rng.integers(3)])
 
-    names = rng.permutation(["../a b/$x", "ρ", "transport", "width", '"']).tolist()  # noqa: RUF001
+    names = rng.permutation(["../a b/$x", "é", "transport", "width", '"']).tolist()
     programme = Programme(
         names[0],
         Table(AXES, VALUES.astype("f4"), out_of_range="extrapolate"),
@@ -175,6 +176,16 @@ def test_a_declaration_comes_back_exactly(tmp_path, seed):
     assert {**vars(loaded), "model": None} == {**vars(programme), "model": None}
     assert repr(loaded.model) == repr(programme.model)
     assert_array_equal(loaded.model.values, programme.model.values)
+
+
+def test_a_transport_comes_back_exactly(tmp_path):
+    terms = {"z": "2 * y", "a": "z + 1"}  # in an order that matters
+    k = Transport(diffusivity="a", source=0.1, terms=terms, fixed={"inlet": 1.0}, lower_bound=0)
+    programme = Programme("p", Table(AXES, VALUES), {"x": 2}, {"y": 1, "k": k})
+    programme.save(tmp_path / "p.h5")
+    loaded = Programme.load(tmp_path / "p.h5")
+    assert loaded.transports == {"k": k}
+    assert list(loaded.transports["k"].terms) == list(terms)
 
 
 @pytest.fixture

@@ -78,6 +78,11 @@ def reduce_pytorch(value: Any) -> tuple[Any, ...] | None:
         with warnings.catch_warnings(action="ignore"):
             writer.save(value, file := io.BytesIO())
         return read_module, (file.getvalue(), "the module")
+    if isinstance(value, torch.fx.GraphModule) and hasattr(value, "range_constraints"):
+        raise PlanError(
+            "the module() of an exported program cannot be sent to the host. "
+            "Pass the ExportedProgram itself, or the path of its file."
+        )
     if torch.nn.utils.parametrize.is_parametrized(value):  # as by weight_norm or spectral_norm
         return object.__new__, (type(value),), vars(value)
     return None

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,8 +36,7 @@ def ways_to_call(model: Any, inputs: Mapping[str, Field]) -> list[Forward]:
     torch = import_torch()
     if isinstance(model, torch.export.ExportedProgram):
         return [_exported(model, inputs)]
-    with suppress(NotImplementedError):  # the module of an exported program has no modes
-        model.eval()
+    model.eval()
     model.cpu()
     bindings, call = _bind(model, inputs)
     held = [tensor.dtype for tensor in (*model.parameters(), *model.buffers())]

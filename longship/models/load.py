@@ -1,8 +1,5 @@
 """Picks the backend for a programme's model."""
 
-import re
-from pathlib import Path
-
 from longship.errors import PlanError
 from longship.models.declared import as_declared
 from longship.models.learned import load_learned
@@ -20,10 +17,6 @@ def load_model(programme: Programme) -> LoadedModel:
     return as_declared(programme, choose_backend(programme))
 
 
-def is_library(path: Path) -> bool:
-    return re.search(r"\.so(\.\d+)*$", path.name) is not None
-
-
 def choose_backend(programme: Programme) -> LoadedModel:
     """Loaded, but with its capabilities neither checked nor applied."""
     match programme.model:
@@ -33,11 +26,6 @@ def choose_backend(programme: Programme) -> LoadedModel:
             load = load_plugin
         case StatefulEngineBackend() | TransactionalEngine():
             load = load_stateful
-        case Path() as path if is_library(path):
-            raise PlanError(
-                f"{programme.name}: {path.name} is a shared library, which runs code as it loads. "
-                f"To allow that, pass model=Plugin({str(path)!r})."
-            )
         case _:
             return load_learned(programme)
     if programme.backend != "auto":

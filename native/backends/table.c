@@ -26,7 +26,9 @@ enum {
     TILE_NANOSECONDS = 50000
 };
 
-typedef double lanes __attribute__((vector_size(32)));
+typedef double one;
+typedef double two __attribute__((vector_size(16), aligned(8)));
+typedef double four __attribute__((vector_size(32), aligned(8)));
 
 /* Equal buckets span the axis. `guide` has the first interval that each one meets, and a bisection
  * from there takes the same steps for every row, so it has no branch to mispredict. */
@@ -94,11 +96,6 @@ LS_VECTORISED static void place(const table *t, uint32_t index, const double *re
     }
 }
 
-#define LOAD(type)                                                                                 \
-    (width == 4   ? (lanes){((type)at)[0], ((type)at)[1], ((type)at)[2], ((type)at)[3]}            \
-     : width == 2 ? (lanes){((type)at)[0], ((type)at)[1]}                                          \
-                  : (lanes){((type)at)[0]})
-
 /* One row's view of a block. The last two members are constants wherever it is used. */
 typedef struct {
     const places *block;
@@ -106,56 +103,69 @@ typedef struct {
     bool single;
 } probe;
 
-/* blend_N interpolates along the N axes from `first`. Vectors go by pointer, because their calling
- * convention depends on the CPU. */
-INLINE void blend_0(probe p, uint32_t first, const char *at, lanes *result) {
-    (void)first;
-    int width = p.width;
-    *result = p.single ? LOAD(const float *) : LOAD(const double *);
-}
-
-#define BLEND(name, inner)                                                                         \
-    INLINE void name(probe p, uint32_t first, const char *at, lanes *result) {                     \
-        lanes near, far;                                                                           \
-        inner(p, first + 1, at, &near);                                                            \
-        inner(p, first + 1, at + p.block->steps[first][p.row], &far);                              \
+/* KIND_N interpolates along the N axes from `first`, for as many outputs as KIND holds. Vectors go
+ * by pointer, because their calling convention depends on the CPU. */
+#define LEVEL(kind, level, inner)                                                                  \
+    INLINE void kind##_##level(probe p, uint32_t first, const char *at, kind *result) {            \
+        kind near, far;                                                                            \
+        kind##_##inner(p, first + 1, at, &near);                                                   \
+        kind##_##inner(p, first + 1, at + p.block->steps[first][p.row], &far);                     \
         *result = near + p.block->weights[first][p.row] * (far - near);                            \
     }
 
-BLEND(blend_1, blend_0)
-BLEND(blend_2, blend_1)
-BLEND(blend_3, blend_2)
-BLEND(blend_4, blend_3)
-
-/* Any number of axes above four: a walk over the corners of the outer ones, which holds one
- * finished near half for each. */
-INLINE void blend_many(probe p, uint32_t axes, const char *at, lanes *result) {
-    uint32_t outer = axes - 4;
-    lanes near[LS_TABLE_MAX_AXES];
-    for (uint32_t corner = 0;; corner++) {
-        blend_4(p, outer, at, result);
-        uint32_t a = outer - 1;
-        for (uint32_t far = corner; far & 1; far >>= 1, a--) {
-            *result = near[a] + p.block->weights[a][p.row] * (*result - near[a]);
-            if (a == 0) return;
-            at -= p.block->steps[a][p.row];
-        }
-        near[a] = *result;
-        at += p.block->steps[a][p.row];
+/* KIND_many is for more than four axes: a walk over the corners of the outer ones, which holds one
+ * finished near half for each. The last arguments widen the float32 values at `f`. */
+#define BLENDS(kind, ...)                                                                          \
+    INLINE void kind##_0(probe p, uint32_t first, const char *at, kind *result) {                  \
+        (void)first;                                                                               \
+        const float *f = (const float *)at;                                                        \
+        *result = p.single ? (kind){__VA_ARGS__} : *(const kind *)at;                              \
+    }                                                                                              \
+    LEVEL(kind, 1, 0)                                                                              \
+    LEVEL(kind, 2, 1)                                                                              \
+    LEVEL(kind, 3, 2)                                                                              \
+    LEVEL(kind, 4, 3)                                                                              \
+    INLINE void kind##_many(probe p, uint32_t outer, const char *at, kind *result) {               \
+        kind near[LS_TABLE_MAX_AXES];                                                              \
+        for (uint32_t corner = 0;; corner++) {                                                     \
+            kind##_4(p, outer, at, result);                                                        \
+            uint32_t a = outer - 1;                                                                \
+            for (uint32_t far = corner; far & 1; far >>= 1, a--) {                                 \
+                *result = near[a] + p.block->weights[a][p.row] * (*result - near[a]);              \
+                if (a == 0) return;                                                                \
+                at -= p.block->steps[a][p.row];                                                    \
+            }                                                                                      \
+            near[a] = *result;                                                                     \
+            at += p.block->steps[a][p.row];                                                        \
+        }                                                                                          \
+    }                                                                                              \
+    INLINE void kind##_blend(probe p, uint32_t unrolled, uint32_t axes, const char *at,            \
+                             double *outputs) {                                                    \
+        kind result;                                                                               \
+        switch (unrolled) {                                                                        \
+        case 1: kind##_1(p, 0, at, &result); break;                                                \
+        case 2: kind##_2(p, 0, at, &result); break;                                                \
+        case 3: kind##_3(p, 0, at, &result); break;                                                \
+        case 4: kind##_4(p, 0, at, &result); break;                                                \
+        default: kind##_many(p, axes - 4, at, &result);                                            \
+        }                                                                                          \
+        *(kind *)outputs = result;                                                                 \
     }
-}
 
-/* Of the last four axes, whose far corner on the very last mostly shares a line with the near. */
+BLENDS(one, f[0])
+BLENDS(two, f[0], f[1])
+BLENDS(four, f[0], f[1], f[2], f[3])
+
+/* For up to four axes. With more, a row has loads enough of its own in flight. */
 INLINE void prefetch(const table *t, const places *block, int row, uint32_t axes) {
     const char *corners[16] = {t->values + block->nearest[row]};
-    uint32_t walked = axes < 4 ? axes : 4;
 #pragma GCC unroll 4
-    for (uint32_t a = 0; a < walked; a++)
+    for (uint32_t a = 0; a < axes; a++)
 #pragma GCC unroll 8
         for (uint32_t c = 0; c < 1u << a; c++)
-            corners[c + (1u << a)] = corners[c] + block->steps[axes - walked + a][row];
+            corners[c + (1u << a)] = corners[c] + block->steps[a][row];
 #pragma GCC unroll 16
-    for (uint32_t c = 0; c < 1u << walked; c++) __builtin_prefetch(corners[c]);
+    for (uint32_t c = 0; c < 1u << axes; c++) __builtin_prefetch(corners[c]);
 }
 
 /* `unrolled` is the number of axes, or 0 for more than four. */
@@ -168,24 +178,9 @@ INLINE void blend_rows(const table *t, probe p, uint32_t unrolled, int rows, dou
             /* The last vector overlaps the one before, and so stays inside the table. */
             size_t column = next + width <= count ? next : count - width;
             const char *at = t->values + p.block->nearest[p.row] + column * (p.single ? 4 : 8);
-            lanes result;
-            switch (unrolled) {
-            case 1:
-                blend_1(p, 0, at, &result);
-                break;
-            case 2:
-                blend_2(p, 0, at, &result);
-                break;
-            case 3:
-                blend_3(p, 0, at, &result);
-                break;
-            case 4:
-                blend_4(p, 0, at, &result);
-                break;
-            default:
-                blend_many(p, t->axis_count, at, &result);
-            }
-            for (size_t lane = 0; lane < width; lane++) outputs[column + lane] = result[lane];
+            if (width == 4) four_blend(p, unrolled, t->axis_count, at, outputs + column);
+            if (width == 2) two_blend(p, unrolled, t->axis_count, at, outputs + column);
+            if (width == 1) one_blend(p, unrolled, t->axis_count, at, outputs + column);
         }
     }
 }

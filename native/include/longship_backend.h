@@ -46,7 +46,7 @@ typedef struct {
     double time;
     uint64_t generation; /* of the rank's topology */
 
-    uint32_t threads; /* how many may compute: 1, or the node's workers with owns_threads */
+    uint32_t threads; /* how many may compute: 1, or the node's CPUs with owns_threads */
     uint32_t attempt; /* 0, then 1 on the first retry */
     /* With recreates_workspace, 0 means that the workspace is as this model left it after a batch
      * of as many rows. Otherwise its contents are undefined. */

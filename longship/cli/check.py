@@ -104,7 +104,9 @@ def _print(survey: "Survey") -> None:
             for role in ("input", "output")
             for f in contract[f"{role}s"]
         ]
-        rows += [[key, item] for key in ("transports", "bypass", "fallback") for item in contract[key]]
+        rows += [
+            [key, item] for key in ("transports", "bypass", "fallback") for item in contract[key]
+        ]
         _section(f"Contract of {contract['name']}", rows)
     if backend := survey.backend:
         tensors = [

@@ -50,7 +50,7 @@ def open_plugin(plugin: Plugin) -> LoadedModel:
         input_fields=(("inputs",),),
         output_fields=(("outputs",),),
         kind="plugin",
-        reason=f"{plugin.path.name} in {backend.inputs[0].dtype}, which exports {extension}",
+        reason=f"{plugin.name} in {backend.inputs[0].dtype}, which exports {extension}",
         digest=digest,
         weight_bytes=0,
         capabilities=capabilities,

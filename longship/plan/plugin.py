@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from longship.errors import PlanError
@@ -23,6 +24,10 @@ class Plugin:
         _check_config(config)
         # The host may start after the solver has changed its folder.
         vars(self).update(path=Path(os.path.expanduser(name)).absolute(), config=config)
+
+    @cached_property
+    def name(self) -> str:
+        return self.path.name
 
 
 def _check_config(config: object) -> None:

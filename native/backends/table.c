@@ -15,7 +15,12 @@
 
 #include "client/grid.h"
 
+/* Instrumenting every unrolled copy would take a sanitizer a minute. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define INLINE static __attribute__((noinline))
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 
 enum {
     BLOCK_ROWS = 64,
@@ -143,11 +148,20 @@ typedef struct {
                              double *outputs) {                                                    \
         kind result;                                                                               \
         switch (unrolled) {                                                                        \
-        case 1: kind##_1(p, 0, at, &result); break;                                                \
-        case 2: kind##_2(p, 0, at, &result); break;                                                \
-        case 3: kind##_3(p, 0, at, &result); break;                                                \
-        case 4: kind##_4(p, 0, at, &result); break;                                                \
-        default: kind##_many(p, axes - 4, at, &result);                                            \
+        case 1:                                                                                    \
+            kind##_1(p, 0, at, &result);                                                           \
+            break;                                                                                 \
+        case 2:                                                                                    \
+            kind##_2(p, 0, at, &result);                                                           \
+            break;                                                                                 \
+        case 3:                                                                                    \
+            kind##_3(p, 0, at, &result);                                                           \
+            break;                                                                                 \
+        case 4:                                                                                    \
+            kind##_4(p, 0, at, &result);                                                           \
+            break;                                                                                 \
+        default:                                                                                   \
+            kind##_many(p, axes - 4, at, &result);                                                 \
         }                                                                                          \
         *(kind *)outputs = result;                                                                 \
     }
@@ -159,13 +173,13 @@ BLENDS(four, f[0], f[1], f[2], f[3])
 /* For up to four axes. With more, a row has loads enough of its own in flight. */
 INLINE void prefetch(const table *t, const places *block, int row, uint32_t axes) {
     const char *corners[16] = {t->values + block->nearest[row]};
+    uint32_t count = 1;
 #pragma GCC unroll 4
-    for (uint32_t a = 0; a < axes; a++)
+    for (uint32_t a = 0; a < axes; a++, count *= 2)
 #pragma GCC unroll 8
-        for (uint32_t c = 0; c < 1u << a; c++)
-            corners[c + (1u << a)] = corners[c] + block->steps[a][row];
+        for (uint32_t c = 0; c < count; c++) corners[count + c] = corners[c] + block->steps[a][row];
 #pragma GCC unroll 16
-    for (uint32_t c = 0; c < 1u << axes; c++) __builtin_prefetch(corners[c]);
+    for (uint32_t c = 0; c < count; c++) __builtin_prefetch(corners[c]);
 }
 
 /* `unrolled` is the number of axes, or 0 for more than four. */

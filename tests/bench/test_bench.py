@@ -24,3 +24,11 @@ def test_an_unknown_benchmark_is_wrong_usage():
     done = bench("warp")
     assert done.returncode == 2
     assert "inference" in done.stderr
+
+
+def test_table_is_timed_beside_scipy():
+    from longship.bench.table import table
+
+    result = table(1, rows=1000)
+    assert [timing.name.split()[0] for timing in result.timings] == ["Longship", "SciPy"]
+    assert result.work.startswith("64x32x32x16 table")

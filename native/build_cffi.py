@@ -12,6 +12,7 @@ BOUND_HEADERS = [
     "common/types.h",
     "common/signature.h",
     "client/client.h",
+    "client/overlap.h",
     "client/carried.h",
     "backends/backend.h",
     "backends/onnxruntime.h",
@@ -23,7 +24,11 @@ BOUND_HEADERS = [
     "equation/equation.h",
 ]
 
-PYTHON_CALLBACKS = 'extern "Python" ls_verdict ls_python_evaluate(void *, const ls_batch *);'
+PYTHON_CALLBACKS = """
+extern "Python" ls_verdict ls_python_evaluate(void *, const ls_batch *);
+extern "Python" int ls_python_halo(void *, const double *, double *, int32_t);
+extern "Python" int ls_python_sum(void *, double *, int32_t);
+"""
 
 
 def declarations(header: str) -> str:

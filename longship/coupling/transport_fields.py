@@ -1,0 +1,164 @@
+"""Finds a programme's transport data in an exchange's fields, and stages all that it writes."""
+
+import math
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from longship._native.equation import Array, EquationSpec, Instruction, Step, check_destinations
+from longship._native.views import Complain, view_of
+from longship.plan.formula import Operand, Steps
+from longship.plan.mesh import Mesh
+from longship.plan.programme import Programme
+from longship.plan.transport import IMPLICITNESS, Transport
+
+
+class Compiled:
+    """What a transport needs of any fields, worked out once."""
+
+    def __init__(self, name: str, transport: Transport) -> None:
+        self.name, self.transport, self.operands = name, transport, transport.operands(name)
+        self.written = [name, *transport.derived]
+        coefficients, derived = transport.parsed()
+        self.spec = EquationSpec(
+            {which: self._instructions(steps) for which, steps in coefficients.items()},
+            {which: self._instructions(steps) for which, steps in derived.items()},
+            transport.advection,
+            operand_count=len(self.operands),
+            implicitness=IMPLICITNESS[transport.time_scheme],
+            tolerance=transport.tolerance,
+            max_iterations=transport.max_iterations,
+        )
+
+    def _instructions(self, steps: Steps) -> Iterator[Instruction]:
+        for operation, argument in steps:
+            if isinstance(argument, Operand):
+                yield operation, self.operands.index(argument), 0.0
+            else:
+                yield operation, 0, argument or 0.0
+
+
+class Spares:
+    """Working copies of arrays, kept from one bind to the next."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[str, Array] = {}
+
+    def like(self, name: str, array: Array) -> Array:
+        spare = self._arrays.get(name)
+        if spare is None or (spare.shape, spare.dtype) != (array.shape, array.dtype):
+            spare = self._arrays[name] = np.empty(array.shape, array.dtype)
+        return spare
+
+
+class StagedFields:
+    """The model and the equations write to `staged` copies, and only `commit` to the solver's.
+
+    With `detached`, the equations also read copies, so the solver may go on after `load`.
+    """
+
+    def __init__(
+        self,
+        fields: Mapping[str, Any],
+        programme: Programme,
+        compiled: list[Compiled],
+        spares: Spares,
+        complain: Complain,
+        detached: bool,
+    ) -> None:
+        self._fields, self._spares, self._complain = fields, spares, complain
+        self._detached = detached
+        widths = {name: field.width for name, field in programme.outputs.items()}
+        widths.update((name, 1) for equation in compiled for name in equation.written)
+        self.given: dict[str, Any] = {}
+        self._outputs = {name: self._get(name, "output") for name in widths}
+        check_destinations({k: (self._outputs[k], widths[k]) for k in widths}, complain)
+        self.staged = {name: spares.like(name, array) for name, array in self._outputs.items()}
+        self._copies = dict(self.staged)
+        self._numbers: dict[str, Array] = {}
+        self.meshes = [self._mesh(equation.transport.mesh) for equation in compiled]
+        self.steps = list(map(self._step, compiled, self.meshes))
+        self.for_model = {name: self._get(name, "input") for name in programme.inputs} | self.staged
+
+    def load(self, fields: Mapping[str, Any]) -> None:
+        """Numbers, such as dt, are read from `fields` again: they cannot change in place."""
+        for name, copy in self._copies.items():
+            np.copyto(copy, self.given[name])
+        for name, number in self._numbers.items():
+            if not _is_number(value := fields.get(name)):
+                raise self._complain(f"'{name}' is no longer a number", "Bind the fields again.")
+            number[()] = value
+
+    def commit(self) -> None:
+        for name, array in self._outputs.items():
+            np.copyto(array, self.staged[name])
+
+    def _get(self, name: str, role: str) -> Any:
+        try:
+            return self.given.setdefault(name, self._fields[name])
+        except (LookupError, TypeError, ValueError):
+            raise self._complain(
+                f"{role} '{name}' is missing", "Pass a dict that maps each name to its value."
+            ) from None
+
+    def _mesh(self, name: str) -> Mesh:
+        if not isinstance(mesh := self._get(name, "mesh"), Mesh):
+            raise self._complain(f"mesh '{name}' is a {type(mesh).__name__}", "Pass a Mesh.")
+        return mesh
+
+    def _step(self, equation: Compiled, mesh: Mesh) -> Step:
+        transport, flux = equation.transport, equation.transport.flux
+        fixed = [
+            (faces, self._fixed(value, patch, len(faces)))
+            for patch, value in transport.fixed.items()
+            if len(faces := mesh._patches.get(patch, np.empty(0)))
+        ]
+        if (dt := self._source(transport.dt, "time step")).ndim:
+            raise self._complain(f"time step '{transport.dt}' is an array", "Pass one number.")
+        return Step(
+            dt,
+            [self._column(operand, "field", mesh.cells, "cell") for operand in equation.operands],
+            None if flux is None else self._column(Operand(flux), "flux", mesh.faces, "face"),
+            fixed,
+        )
+
+    def _fixed(self, value: float | str, patch: str, faces: int) -> Array:
+        if isinstance(value, str):
+            return self._column(Operand(value), "fixed value", faces, f"face of patch '{patch}'")
+        return np.array(value)
+
+    def _source(self, name: str, role: str) -> Array:
+        """The array that C reads for this name."""
+        if name in self._copies:
+            return self._copies[name]
+        if _is_number(value := self._get(name, role)):
+            return self._numbers.setdefault(name, np.zeros(()))
+        view_of(value, f"{role} '{name}'", 1, False, self._complain)
+        if self._detached:
+            value = self._copies[name] = self._spares.like(name, value)
+        return np.asarray(value)
+
+    def _column(self, operand: Operand, role: str, rows: int, row: str) -> Array:
+        array, label = self._source(operand.name, role), f"{role} '{operand.name}'"
+        if array.ndim and len(array) != rows:
+            raise self._complain(
+                f"{label} has {len(array)} rows, not {rows},", f"Pass one row a {row}."
+            )
+        if array.ndim and not rows:
+            return np.zeros(())
+        if (component := operand.component(math.prod(array.shape[1:]))) is None:
+            raise self._complain(
+                f"{label} has shape {array.shape} and is used as {operand}",
+                "One component is needed, as in U[0] or gradU[0, 1].",
+            )
+        if array.ndim < 2:
+            return array
+        return array[:, *np.unravel_index(component, array.shape[1:])]
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    return isinstance(value, float | Real) and not isinstance(value, bool)

@@ -1,4 +1,4 @@
-"""Subgrid k with its own equation, and a model for its coefficient. Run it under python or mpiexec."""
+"""A subgrid k equation, with a model for its coefficient. Run it under python or mpiexec."""
 
 import numpy as np
 from mpi4py import MPI

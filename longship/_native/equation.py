@@ -69,7 +69,7 @@ def _values(array: Array) -> tuple[Any, int, int]:
 
 
 class Step:
-    """Where one equation's values lie. It keeps the arrays, and reads them only when it is taken."""
+    """Where one equation's values lie. It keeps the arrays, and reads none of them yet."""
 
     def __init__(
         self,

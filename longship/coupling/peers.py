@@ -1,4 +1,4 @@
-"""The collectives of a transport step. None blocks inside MPI, so a failed run can end each wait."""
+"""A transport step's collectives. None blocks inside MPI, so a failed run can end each wait."""
 
 import os
 import time
@@ -28,7 +28,7 @@ _abandoned: list[object] = []
 
 
 class Peers:
-    def __init__(self, programme: str, comm: "Intracomm", voyage: Voyage | None) -> None:
+    def __init__(self, programme: str, comm: "Intracomm", voyage: Voyage) -> None:
         self._programme, self._comm, self._voyage = programme, comm, voyage
         self.rank, self.size = comm.rank, comm.size
         self._mpi = load_mpi()
@@ -46,7 +46,7 @@ class Peers:
             elif highest != -minus_lowest:
                 error = FieldError(
                     f"{self._programme}: the ranks are not solving the same equations. Declare the "
-                    "same transports on every rank, and exchange them in the same order. "
+                    "same transports on every rank. "
                     "No field was changed."
                 )
         if error:
@@ -114,18 +114,16 @@ class Peers:
                 time.sleep(pause)
         except BaseException as error:
             _abandoned.append((requests, error))
-            if self._voyage:
-                self._voyage.blame(error)  # the ranks are out of step for good
+            self._voyage.blame(error)  # the ranks are out of step for good
             raise
 
     def _check_run(self, waited: float) -> None:
-        if not (voyage := self._voyage):
-            return
+        voyage = self._voyage
         if cause := voyage.cause or voyage.lifeline.cause():
             raise voyage.failure(cause)
         if waited > voyage.options.timeout:
             raise voyage.give_up(
                 f"{self._programme}: rank {self.rank} timed out after {voyage.options.timeout:g} s "
                 "waiting for the other ranks. An exchange with a transport is collective: every "
-                "rank must make it, even one with no cells."
+                "rank must make it, in the same order, even one with no cells."
             )

@@ -11,6 +11,7 @@ import time as clock
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,8 +31,7 @@ _RECOVERABLE = (FieldError, ResponseRejected)
 
 
 class TransportPort:
-    """Wraps the model's port. With `voyage`, a rank that waits for the others gets PeerFailure
-    when the run fails or `timeout` passes, and is not left for the watchdog to kill."""
+    """Wraps the model's port. `comm` has the solver ranks, and no other user."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class TransportPort:
         programme: Programme,
         comm: "Intracomm",
         profile_every: int,
-        voyage: Voyage | None = None,
+        voyage: Voyage,
     ) -> None:
         self._port, self._programme, self._profile_every = port, programme, profile_every
         self._compiled = [Compiled(*item) for item in programme.transports.items()]
@@ -47,7 +47,7 @@ class TransportPort:
         self._spares = Spares()
         self._meshes: list[Mesh] = []
         self._equations: list[Equation] = []
-        self._new_peers = lambda: Peers(programme.name, comm, voyage)
+        self._new_peers = partial(Peers, programme.name, comm, voyage)
         declared = repr((programme.name, dict(programme.transports))).encode()
         self._subject = int.from_bytes(hashlib.sha256(declared).digest()[:7])
         self._sums = {

@@ -155,7 +155,9 @@ class StagedFields:
             )
         if array.ndim < 2:
             return array
-        return array[:, *np.unravel_index(component, array.shape[1:])]
+        return (
+            array[:, component] if array.ndim == 2 else array[:, *divmod(component, array.shape[2])]
+        )
 
 
 def _is_number(value: Any) -> bool:

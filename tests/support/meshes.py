@@ -1,4 +1,4 @@
-"""Box meshes with shuffled numbers, their partitions, and a SciPy solve that shares no code with C."""
+"""Shuffled box meshes, their partitions, and a SciPy discretisation to compare with."""
 
 from dataclasses import dataclass
 
@@ -51,7 +51,7 @@ class Box:
 
 
 def box(n, seed=0, grading=1.2, shear=0.0, shuffled=True):
-    """The unit cube, graded along each axis. Cells, inner faces and their directions are shuffled."""
+    """A unit cube, graded on each axis. Cells, inner faces and their directions are shuffled."""
     rng, shape = np.random.default_rng(seed), np.broadcast_to(n, 3)
     edges = [np.linspace(0, 1, count + 1) for count in shape]
     if grading:

@@ -1,5 +1,6 @@
 /* The client's arithmetic, against libm and against brute force. */
 #include "check.h"
+#include "client/carried.h"
 #include "client/elementary.h"
 #include "client/overlap.h"
 #include "client/transfer.h"
@@ -109,24 +110,29 @@ static void a_solver_that_traps_on_nan_gets_a_message(void) {
                                        .input_count = 1,
                                        .output_count = 1,
                                        .fields = fields});
-    double x[] = {1, -1, NAN}, y[3], block[512];
+    double x[] = {1, -1, NAN}, y[3];
     char message[LS_MESSAGE_BYTES];
     float payload[32] = {[17] = NAN};
     ls_binding *binding = ls_binding_create(port);
     ls_view views[] = {{x, LS_FLOAT64, {3, 1, 1}, {8}}, {y, LS_FLOAT64, {3, 1, 1}, {8}}};
     CHECK(ls_bind(binding, views, message) == LS_OK, "%s", message);
-    ls_transfer transfer = {.binding = binding,
-                            .rows = {NULL, 0, 3},
-                            .payload = (char *)payload,
-                            .block = block,
-                            .message = message};
-    ls_lay_out(&port->spec.signature, 3, &transfer.layout);
+    ls_request *request = ls_request_create(port);
+    ls_waybill bill;
     feclearexcept(FE_ALL_EXCEPT);
     feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
     int traps = fegetexcept();
-    CHECK(ls_pack(&transfer) == LS_BAD_FIELD && strstr(message, "-1 at cell 1"), "%s", message);
-    CHECK(ls_validate_and_commit(&transfer) == LS_REJECTED && strstr(message, "nan at cell 1"),
-          "%s", message);
+    const char *said = ls_request_message(request);
+    CHECK(ls_carried_begin(request, binding, NULL, 0, 0, 0, &bill) == LS_OK, "%s", said);
+    CHECK(ls_carried_pack(request, (char *)payload) == LS_BAD_FIELD && strstr(said, "-1 at cell 1"),
+          "%s", said);
+    x[1] = x[2] = 1;
+    CHECK(ls_carried_begin(request, binding, NULL, 0, 0, 0, &bill) == LS_OK, "%s", said);
+    CHECK(ls_carried_pack(request, (char *)payload) == LS_OK, "%s", said);
+    CHECK(ls_carried_deliver(request, LS_OK, &(ls_reply){.answered = bill.request}) ==
+                  LS_REJECTED &&
+              strstr(said, "nan at cell 1"),
+          "%s", said);
+    ls_request_destroy(request);
     CHECK(fegetexcept() == traps, "the solver's traps must come back");
     fedisableexcept(FE_ALL_EXCEPT);
     ls_binding_destroy(binding);

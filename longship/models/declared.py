@@ -58,7 +58,7 @@ def _check_sense(wanted: Capabilities, model: LoadedModel) -> None:
         )
     if model.kind == "plugin":
         return
-    plugins_only = ["recreates_workspace", "alignment"]
+    plugins_only = ["recreates_workspace"] + ["alignment"] * (model.kind != "python")
     if model.kind in _BUILT_IN:
         plugins_only += ["owns_threads", "persistent_device_state"]
     if idle := [name for name in plugins_only if getattr(wanted, name)]:

@@ -92,7 +92,7 @@ def load_stateful(programme: Programme) -> LoadedModel:
         input_fields=(tuple(programme.inputs), ()),  # the empty one holds the cell numbers
         output_fields=(tuple(programme.outputs),),
         kind="stateful",
-        reason=f"{type(backend).__name__}, with a state for each rank, one request at a time",
+        reason=f"{type(backend).__name__}, with a state for each rank",
         digest="",
         weight_bytes=0,
         ledger=ledger,

@@ -25,7 +25,7 @@ typedef struct {
     void *workspace;           /* aligned to 64, or to the backend's alignment if that is more */
     char *message;             /* LS_MESSAGE_BYTES, to explain any verdict but LS_EVALUATED */
     ls_usage *usage;
-    uint32_t threads; /* 1, or the node's workers for a backend that owns threads */
+    uint32_t threads; /* 1, or the node's CPUs for a backend that owns threads */
     /* If 0, the workspace is as this backend left it after a batch of as many rows. Only a backend
      * that recreates its workspace is told so. */
     int fresh_workspace;

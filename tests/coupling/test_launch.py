@@ -68,7 +68,8 @@ def test_programmes_share_a_host_and_each_has_a_listener(tmp_path):
             assert arrays["y"][0] == pid
         owned = {str(fd.readlink()) for fd in Path(f"/proc/{pid}/fd").iterdir()}
         table = [line.split() for line in Path("/proc/net/unix").read_text().splitlines()]
-    assert sum(row[3] == "00010000" and f"socket:[{row[6]}]" in owned for row in table) == 2
+    listeners = [row[7] for row in table if row[3] == "00010000" and f"socket:[{row[6]}]" in owned]
+    assert sum(name.startswith("@longship-host-") for name in listeners) == 2
 
 
 def weighted(x):

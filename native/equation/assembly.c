@@ -123,17 +123,18 @@ static inline outflow cross_face(ls_advection advection, bool orthogonal, double
                                  ls_face_metric metric, const ls_face_shape *shape, face_end near,
                                  face_end far) {
     double jump = far.old - near.old, weight = advection == LS_LINEAR ? metric.weight : flux > 0;
-    if (advection == LS_VAN_LEER) {
-        double behind = 2 * ls_dot(flux > 0 ? near.gradient : far.gradient, shape->span) - jump;
-        double limiter =
-            (behind > 0 && jump > 0) || (behind < 0 && jump < 0) ? 2 * behind / (behind + jump) : 0;
-        weight += limiter * (metric.weight - weight);
-        weight = weight < 0 ? 0 : weight > 1 ? 1 : weight;
-    }
     double diffusivity = far.diffusivity + metric.weight * (near.diffusivity - far.diffusivity);
     double conductance = diffusivity * metric.conductance;
     outflow out = {flux * weight + conductance, flux * (1 - weight) - conductance, 0};
     out.old = flux * near.old + out.far * jump;
+    if (advection == LS_VAN_LEER) {
+        /* Deferred: in the matrix, a limiter's downwind weights can make a long step singular. */
+        double behind = 2 * ls_dot(flux > 0 ? near.gradient : far.gradient, shape->span) - jump;
+        if ((behind > 0 && jump > 0) || (behind < 0 && jump < 0)) {
+            double shift = 2 * behind / (behind + jump) * (weight - metric.weight);
+            out.old += flux * jump * (shift < -1 ? -1 : shift > 1 ? 1 : shift);
+        }
+    }
     if (!orthogonal)
         for (int axis = 0; axis < 3; axis++)
             out.old -=

@@ -164,6 +164,15 @@ def test_van_leer_keeps_a_front_sharp_and_bounded(ship):
     assert errors["van_leer"] < 0.5 * errors["upwind"]
 
 
+@pytest.mark.parametrize("advection", ["upwind", "linear", "van_leer"])
+def test_long_steps_without_diffusion_converge(ship, advection):
+    f = random_fields(box(12, grading=4, shear=0.3)) | {"S": 2, "R": 1, "dt": 1}
+    f["D"][:] = 0
+    for _ in range(30):
+        ship.exchange(f"walls {advection}", f | dict.fromkeys(SIDES, 2))
+    np.testing.assert_allclose(f["x"], 2, atol=1e-3)
+
+
 def test_periodic_faces_join_the_ends(ship):
     grid = box((16, 2, 1), grading=0)
     ends = np.r_[grid.patches["x0"], grid.patches["x1"]]

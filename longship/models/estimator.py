@@ -15,7 +15,7 @@ from longship._native.callback import Batch
 from longship.errors import PlanError
 from longship.models import probe
 from longship.models.binding import bind_inputs
-from longship.models.function import joined, own_copy, python_model, store_answer
+from longship.models.function import is_named, joined, own_copy, python_model, store_answer
 from longship.models.loaded import LoadedModel
 from longship.plan.field import Field
 from longship.plan.programme import Programme
@@ -44,7 +44,8 @@ def load_estimator(programme: Programme) -> LoadedModel:
 
     def answer(features: NDArray[Any], thread_count: int) -> Any:
         with threads(thread_count):
-            return _as_floats(predict(features))
+            predicted = predict(features)
+        return predicted if is_named(predicted, programme.outputs) else _as_floats(predicted)
 
     def evaluate(batch: Batch) -> None:
         features = own_copy(batch.inputs[0], programme)
@@ -81,7 +82,7 @@ def _has_learnt_nothing(estimator: Any) -> bool:
 
 def _as_floats(answer: Any) -> Any:
     """A classifier's labels are whole numbers, or booleans."""
-    array = np.asarray(answer)
+    array = np.asanyarray(answer)
     return array.astype(np.float64) if array.dtype.kind in "biuO" else array
 
 

@@ -1,5 +1,6 @@
 """A Python callable as a model."""
 
+import inspect
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -9,13 +10,14 @@ from numpy.typing import NDArray
 
 from longship._native.backend import TensorType
 from longship._native.callback import Batch, Evaluate, callback_backend
-from longship.errors import ResponseRejected
+from longship.errors import PlanError, ResponseRejected
 from longship.models.loaded import LoadedModel
 from longship.plan.field import Field
 from longship.plan.programme import Programme
 
 
 def load_function(programme: Programme) -> LoadedModel:
+    _check_takes_one_array(programme)
     owns_threads = programme.capabilities and programme.capabilities.owns_threads
 
     def evaluate(batch: Batch) -> None:
@@ -25,6 +27,21 @@ def load_function(programme: Programme) -> LoadedModel:
         store_answer(answer, programme.outputs, batch.outputs[0])
 
     return python_model(programme, evaluate, "a callable")
+
+
+def _check_takes_one_array(programme: Programme) -> None:
+    try:
+        signature = inspect.signature(programme.model, follow_wrapped=False)
+    except (TypeError, ValueError):  # not every compiled function states its arguments
+        return
+    try:
+        signature.bind(None)
+    except TypeError:
+        raise PlanError(
+            f"the callable takes {signature}, but is given one array, of shape "
+            f"(rows, {joined(programme.inputs).width}), with the inputs side by side. "
+            "Wrap it, as in lambda x: model(x[:, 0], x[:, 1])."
+        ) from None
 
 
 def python_model(programme: Programme, evaluate: Evaluate, reason: str) -> LoadedModel:
@@ -64,7 +81,7 @@ def joined(fields: Mapping[str, Field]) -> TensorType:
 
 def store_answer(answer: Any, fields: Mapping[str, Field], response: NDArray[Any]) -> None:
     """`answer` is one array of all outputs side by side, or a dict of one array each."""
-    if not isinstance(answer, Mapping):
+    if not is_named(answer, fields):
         response[:] = _checked(answer, response.shape, ", ".join(map(repr, fields)))
         return
     column = 0
@@ -76,7 +93,18 @@ def store_answer(answer: Any, fields: Mapping[str, Field], response: NDArray[Any
         column += field.width
 
 
+def is_named(answer: Any, fields: Mapping[str, Field]) -> bool:
+    """A dict, or a DataFrame whose columns bear the outputs' names."""
+    columns = getattr(answer, "columns", ())
+    return isinstance(answer, Mapping) or all(name in columns for name in fields)
+
+
 def _checked(answer: Any, shape: tuple[int, ...], names: str) -> NDArray[Any]:
+    # With as many rows as outputs, a tuple of the outputs would pass for the rows.
+    if isinstance(answer, tuple):
+        raise ResponseRejected(
+            f"For {names} it gave a tuple. Return np.column_stack of its arrays, or a dict."
+        )
     try:
         array = np.asarray(answer)
     except ValueError:
@@ -86,4 +114,6 @@ def _checked(answer: Any, shape: tuple[int, ...], names: str) -> NDArray[Any]:
         raise ResponseRejected(f"For {names} it gave {given}, not floating-point numbers.")
     if array.shape[:1] != shape[:1] or array.size != shape[0] * shape[1]:
         raise ResponseRejected(f"For {names} it gave shape {array.shape}, not {shape}.")
+    if array is not answer and np.ma.is_masked(answer):  # what lies under a mask is no answer
+        array = answer.filled(np.nan)
     return array.reshape(shape)

@@ -159,9 +159,8 @@ def propose(
         step = step._replace(advances=before.advances, topology_changed=changed)
     answer = backend.advance(dict(working), inputs, step)
     if not isinstance(answer, tuple) or len(answer) != 2:
-        raise ResponseRejected(
-            f"advance() must return (outputs, state), not a {type(answer).__name__}."
-        )
+        given = f"tuple of {len(answer)}" if isinstance(answer, tuple) else type(answer).__name__
+        raise ResponseRejected(f"advance() must return (outputs, state), not a {given}.")
     state = _owned(answer[1], "advance()", ours=working)
     return answer[0], Snapshot(state, step.cell_count, step.advances + 1, generation)
 
@@ -179,6 +178,10 @@ def _owned(state: object, source: str, ours: State | None = None) -> State:
             continue
         if not isinstance(name, str) or not name or not name.isprintable():
             raise ResponseRejected(f"The state from {source} has the key {name!r}, not a name.")
+        if type(value) is not np.ndarray and np.ma.isMaskedArray(value):
+            raise ResponseRejected(
+                f"In the state from {source}, {name!r} is masked. Keep its data and its mask apart."
+            )
         try:
             # One memory order, so that a restored state is summed as the original would be.
             owned[name] = np.asarray(value).copy(order="C")

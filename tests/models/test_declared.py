@@ -82,7 +82,7 @@ def test_only_direct_synchronous_host_tensors_are_accepted():
         ("fused", {"preferred_batch": 64}, "Add concurrent=True"),
         ("whole", {"concurrent": True, "preferred_batch": 64}, "cannot be cut"),
         ("stateful", {"preferred_batch": 64}, "cannot be cut"),
-        ("python", {"alignment": 64}, "make the model a Plugin"),
+        ("stateful", {"alignment": 64}, "make the model a Plugin"),
         ("python", {"recreates_workspace": True}, "no use for recreates_workspace"),
         ("python", {"input_memory": "unified"}, "is staged"),
     ],
@@ -100,10 +100,17 @@ def test_a_built_in_backend_keeps_its_tiles_unless_asked(models):
     assert load(models["fused"], concurrent=True, preferred_batch=5).backend.tile_rows == 5
 
 
-def test_a_callable_is_given_its_preferred_batch(tmp_path):
+def test_a_callable_is_given_its_preferred_batch_and_alignment(tmp_path):
     batches = Capabilities(preferred_batch=4)
     programme = Programme("p", lambda x: x * 0 + len(x), {"x": 1}, {"y": 1}, capabilities=batches)
-    with Longship.launch(programme, run_dir=tmp_path) as ship:
+    pages = Capabilities(alignment=4096)
+    offset = Programme(
+        "offset", lambda x: x + x.ctypes.data % 4096, {"x": 1}, {"y": 1}, capabilities=pages
+    )
+    with Longship.launch([programme, offset], run_dir=tmp_path) as ship:
         ship.exchange("p", {"x": np.ones(10), "y": (y := np.zeros(10))})
+        for rows in 1, 7, 1000, 100_000:
+            ship.exchange("offset", fields := {"x": np.arange(rows) + 1.0, "y": np.zeros(rows)})
+            assert np.array_equal(fields["y"], fields["x"])
     assert y.tolist() == [4] * 8 + [2] * 2
     assert "tiles of 4 rows, one at a time" in ship.hosts[0].backends["p"]

@@ -86,6 +86,8 @@ def cases(folder):
     keywords = torch.export.export(closure, (gradient,), {"gain": 2.0, "delta": delta})
     return {
         "in training mode": (network(), plain, f4),
+        "scripted in training mode": (torch.jit.script(network()), plain, f4),
+        "traced": (torch.jit.trace(plain, example(plain, 2)), plain, f4),
         "named, float64": (double, double, f8),
         "a tuple, no weights": (pair, pair, f8),
         "derivative": (Lambda(slope), Lambda(lambda x: x[:, :3].cos()), f8),
@@ -138,6 +140,17 @@ def test_every_form_agrees_with_its_module(tmp_path):
     assert trained.training and all(weight.requires_grad for weight in trained.parameters())
 
 
+def test_a_lone_field_goes_to_the_argument_of_its_name():
+    class Optional(nn.Module):
+        def forward(self, x=0.0, T=0.0):
+            return x + 2 * T
+
+    threads = torch.get_num_threads()
+    model = load_model(Programme("p", Optional(), {"T": 1}, {"y": 1}))
+    assert model.backend.evaluate([np.array([3.0])])[0].item() == 6
+    torch.set_num_threads(threads)
+
+
 def written(path, content):
     path.write_bytes(content) if isinstance(content, bytes) else torch.save(content, path)
     return path
@@ -162,6 +175,8 @@ REFUSALS = {
     "no input named 'delta', 'gradU'.*'input1'": lambda p: nn.Bilinear(1, 9, 3),
     "any number of rows": lambda p: baked_trace(),
     "training mode": lambda p: exported(network(), 3, ROWS),
+    "traced in training mode.*batch_norm": lambda p: torch.jit.trace(network(), torch.ones(2, 10)),
+    "traced in training mode.*dropout": lambda p: torch.jit.trace(nn.Dropout(), torch.ones(2, 10)),
     "to 64 rows only": lambda p: exported(nn.Linear(10, 3), 3, {0: torch.export.Dim("n", max=64)}),
     "exactly 3.*other rows": lambda p: exported(Lambda(lambda x: (x - x.mean(0))[:, :3])),
     "has width 4": lambda p: torch.export.export(nn.Linear(4, 3), (torch.zeros(2, 4),)),

@@ -86,6 +86,8 @@ def test_state_cannot_be_changed_from_outside():
     ("answer", "words"),
     [
         (np.zeros(2), r"must return \(outputs, state\), not a ndarray"),
+        ((0, {}, 0), "not a tuple of 3"),
+        ((0, {"a": np.ma.masked_less([0, 1], 1)}), "'a' is masked"),
         ((0, None), "is a NoneType, not a dict"),
         ((0, {3: 1.0}), "has the key 3"),
         ((0, {"a": [[1], [1, 2]]}), "'a' is not an array of numbers"),

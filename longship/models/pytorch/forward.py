@@ -1,7 +1,7 @@
 """How a module is called: its arguments, their shapes and types, and any fixed batch size."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,9 @@ DYNAMIC_EXPORT = (
     "dynamic_shapes=[{0: torch.export.Dim('rows')}] * len(example)), with at least two rows in "
     "the example."
 )
+
+
+Call = tuple[str, dict[str, Any]]  # an operator, and its arguments by name
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ def ways_to_call(model: Any, inputs: Mapping[str, Field]) -> list[Forward]:
     model.eval()
     model.cpu()
     bindings, call = _bind(model, inputs)
+    _check_not_training(_traced_calls(model), "traced", "Trace")
     held = [tensor.dtype for tensor in (*model.parameters(), *model.buffers())]
     dtypes = [*(dtype for dtype in held if dtype.is_floating_point), torch.float64, torch.float32]
     return [
@@ -49,8 +53,9 @@ def ways_to_call(model: Any, inputs: Mapping[str, Field]) -> list[Forward]:
 
 def _bind(module: Any, inputs: Mapping[str, Field]) -> tuple[list[Binding], Callable[..., Any]]:
     """An argument with a default counts only if a field has its name."""
-    names = [name for name, needed in _parameters(module).items() if needed or name in inputs]
-    if len(names) < 2:
+    parameters = _parameters(module)
+    names = [name for name, needed in parameters.items() if needed or name in inputs]
+    if names in ([], list(parameters)[:1]):
         return bind_inputs(inputs, names or ["input"]), module
     return bind_inputs(inputs, names), lambda *given: module(**dict(zip(names, given, strict=True)))
 
@@ -71,7 +76,7 @@ def _parameters(module: Any) -> dict[str, bool]:
 
 def _exported(program: Any, inputs: Mapping[str, Field]) -> Forward:
     torch, module = import_torch(), program.module()
-    _check_not_training(program)
+    _check_not_training(_exported_calls(program), "exported", "Export")
     nodes = {node.name: node for node in program.graph.nodes}
     examples = [
         nodes[name].meta["val"] if name in nodes else name
@@ -106,18 +111,34 @@ def _places(arguments: Mapping[str, Any]) -> dict[str, int]:
     return places
 
 
-def _check_not_training(program: Any) -> None:
+def _exported_calls(program: Any) -> Iterator[Call]:
     for node in program.graph.nodes:
         parameters = getattr(getattr(node.target, "_schema", None), "arguments", ())
-        given = dict(zip((item.name for item in parameters), node.args, strict=False))
-        if (given.get("train") or given.get("training")) and given.get(
-            "p", given.get("dropout")
-        ) != 0:
-            if "running_mean" in given and given["running_mean"] is None:
-                continue  # it uses the batch's statistics in either mode
+        yield node.name, dict(zip((item.name for item in parameters), node.args, strict=False))
+
+
+def _traced_calls(module: Any) -> Iterator[Call]:
+    """Those that have a mode. A trace holds it as a constant, which eval() does not reach."""
+    torch, graph = import_torch(), getattr(module.forward, "inlined_graph", None)
+    for node in graph.nodes() if graph else ():
+        if "bool train" in (schema := node.schema()):
+            names = (item.name for item in torch._C.parse_schema(schema).arguments)
+            values = (
+                value.toIValue() if value.node().kind() == "prim::Constant" else value
+                for value in node.inputs()
+            )
+            yield node.kind().removeprefix("aten::"), dict(zip(names, values, strict=False))
+
+
+def _check_not_training(calls: Iterable[Call], made: str, make: str) -> None:
+    for operator, given in calls:
+        training = given.get("train", given.get("training")) is True
+        # With no running mean, it uses the batch's statistics in either mode.
+        idle = given.get("p", given.get("dropout")) == 0 or given.get("running_mean", 0) is None
+        if training and not idle:
             raise PlanError(
-                f"the model was exported in training mode, which is now part of its {node.name}. "
-                "Export module.eval()."
+                f"the model was {made} in training mode, which is now part of its {operator}. "
+                f"{make} module.eval()."
             )
 
 

@@ -19,7 +19,9 @@ _FILE = click.Path(path_type=Path)
 
 @click.command()
 @click.argument("capture", type=_FILE)
-@click.option("--model", type=_FILE, help="Try this model file in place of the captured model.")
+@click.option(
+    "--model", type=_FILE, help="Try this model file or plug-in in place of the captured model."
+)
 @click.option("--programme", type=_FILE, help="Try this file from Programme.save instead.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def replay(capture: Path, model: Path | None, programme: Path | None, as_json: bool) -> None:
@@ -36,6 +38,8 @@ def replay(capture: Path, model: Path | None, programme: Path | None, as_json: b
 
     if model and programme:
         raise click.UsageError("Give --model or --programme, not both.")
+    if model and model.suffix == ".h5":
+        raise click.UsageError(f"--model takes a model's own file. Give --programme {model}.")
     try:
         with redirect_stdout(sys.stderr):  # loading a Python model may print
             result = replay_capture(

@@ -14,6 +14,8 @@ import numpy as np
 
 from longship._native.evidence import Evidence
 from longship.host.office import Excerpt, GetExcerpt
+from longship.models.stored import StoredPlugin
+from longship.plan.plugin import Plugin
 from longship.plan.programme import Programme
 from longship.records.capture import Capture, culprit, write_capture
 from longship.records.values import TooLarge, safe_name
@@ -154,11 +156,18 @@ def _capture(
         cells=evidence.cells,
         inputs=evidence.inputs,
         output_dtypes={name: dtype.name for name, dtype in evidence.output_dtypes.items()},
-        model_path=str(programme.model) if isinstance(programme.model, Path) else "",
+        model_path=_path_of(programme.model),
         snapshot=snapshot,
         cut_state=cut,
         notes=" ".join(notes),
+        plugin_config=programme.model.config if isinstance(programme.model, Plugin) else "",
     )
+
+
+def _path_of(model: object) -> str:
+    if isinstance(model, Plugin) and not isinstance(model, StoredPlugin):
+        model = model.path
+    return str(model) if isinstance(model, Path) else ""
 
 
 def _for_shell(path: Path) -> str:

@@ -19,7 +19,9 @@ from longship.errors import FieldError, PeerFailure, PlanError, ResponseRejected
 from longship.models.function import joined, store_answer
 from longship.models.load import load_model
 from longship.models.saved import declaration, inspect_group, load_from
+from longship.models.stored import is_library
 from longship.plan.field import Field
+from longship.plan.plugin import Plugin
 from longship.plan.programme import Programme
 from longship.plan.stateful import (
     State,
@@ -40,7 +42,7 @@ class Replay:
     message: str | None
     cell: int | None  # the one that this replay blames, or else the one that the run blamed
     inputs: dict[str, list[float]]  # of that cell
-    answer: dict[str, list[float]]  # empty if the model gave none that fits the outputs
+    answer: dict[str, list[float]]  # empty if it does not fit, or is a plug-in's and rejected
     scaled: list[str]  # the outputs whose answer is in the model's units
 
     @property
@@ -83,14 +85,19 @@ def _programme(
             return contents.programme
         warn(f"{path} holds a {contents.kind} model: replaying it runs code from that file.")
         return load_from(group)
-    if model is None:
+    plain = json.loads(capture.declaration)
+    if model is not None:
+        # They were declared for the captured model, and may be refused for another.
+        plain |= {"backend": None, "capabilities": None}
+    else:
         if not capture.model_path:
             raise PlanError(f"{path} holds no model. {capture.notes}")
         if not (model := Path(capture.model_path)).is_file():
             raise PlanError(f"{path} holds no model, and {model} is gone. Give --model FILE.")
         risk = "" if model.suffix == ".onnx" else " It can run code."
         warn(f"{path} holds no model. Using {model}, which may have changed since.{risk}")
-    return declaration.from_plain(json.loads(capture.declaration), model)
+    plugin = Plugin(model, capture.plugin_config) if is_library(model) else None
+    return declaration.from_plain(plain, plugin or model)
 
 
 class _OnRank(StatefulEngineBackend):
@@ -171,6 +178,9 @@ def _run(programme: Programme, capture: Capture, scratch: Path) -> tuple[str | N
             return None, {name: fields[name][capture.cells] for name in programme.outputs}
         except ResponseRejected as error:
             message = str(error)
+        # The witness has neither the workspace, the alignment nor the time that a plug-in is due.
+        if isinstance(programme.model, Plugin):
+            return message, {}
         try:
             ship.exchange(unused, fields | {unused: np.zeros(capture.cell_count)}, **when)
         except ResponseRejected:

@@ -7,6 +7,7 @@ from typing import Any
 from longship._native.plugin import plugin_backend
 from longship.errors import PlanError
 from longship.models.loaded import LoadedModel
+from longship.models.stored import StoredPlugin
 from longship.plan.capabilities import COMPLETIONS, MEMORIES, Capabilities
 from longship.plan.plugin import Plugin
 from longship.plan.programme import Programme
@@ -26,9 +27,9 @@ def load_plugin(programme: Programme) -> LoadedModel:
     ):
         if (declared := sum(field.width for field in fields.values())) != tensor.width:
             raise PlanError(
-                f"{programme.name}: the plug-in {programme.model.path} has {tensor.width} {role}, "
-                f"but the programme declares {declared}. Make the widths in {role}= add up to "
-                f"{tensor.width}."
+                f"{programme.name}: the plug-in {_label(programme.model)} has {tensor.width} "
+                f"{role}, but the programme declares {declared}. Make the widths in {role}= add up "
+                f"to {tensor.width}."
             )
     return replace(
         model, input_fields=(tuple(programme.inputs),), output_fields=(tuple(programme.outputs),)
@@ -43,7 +44,8 @@ def open_plugin(plugin: Plugin) -> LoadedModel:
         version = declared.pop("version")
         capabilities = _capabilities(declared) if version else None
     except PlanError as error:
-        raise PlanError(f"the plug-in {plugin.path} {error}") from None
+        cause = str(error).replace(str(plugin.path), plugin.name)  # as the dynamic loader names it
+        raise PlanError(f"the plug-in {_label(plugin)} {cause}") from None
     extension = f"version {version} of the capabilities" if version else "no capabilities"
     return LoadedModel(
         backend=backend,
@@ -55,6 +57,10 @@ def open_plugin(plugin: Plugin) -> LoadedModel:
         weight_bytes=0,
         capabilities=capabilities,
     )
+
+
+def _label(plugin: Plugin) -> str:
+    return f"{plugin.name} (a saved copy)" if isinstance(plugin, StoredPlugin) else str(plugin.path)
 
 
 def _digest(plugin: Plugin) -> str:

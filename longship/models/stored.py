@@ -1,6 +1,7 @@
 """Model files: which format each is taken for, and those that are held in memory."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -55,6 +56,10 @@ class StoredPlugin(Plugin):
 
     def __repr__(self) -> str:
         return f"<Plugin {self.name!r}, from a programme file>"
+
+
+def is_library(path: Path) -> bool:
+    return bool(re.search(r"\.so(\.\d+)*$", path.name))
 
 
 def format_of(file: Path | StoredFile) -> Format:

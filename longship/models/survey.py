@@ -1,6 +1,5 @@
 """What a launch would make of a file, found by loading it as a ModelHost would."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,7 +12,7 @@ from longship.models.load import choose_backend
 from longship.models.loaded import LoadedModel
 from longship.models.plugin import open_plugin
 from longship.models.saved import inspect_programme
-from longship.models.stored import format_of
+from longship.models.stored import format_of, is_library
 from longship.plan.capabilities import Capabilities
 from longship.plan.field import Field
 from longship.plan.plugin import Plugin
@@ -65,7 +64,7 @@ def _load(subject: Subject, survey: Survey) -> tuple[Programme, LoadedModel]:
     path = subject.path
     if _is_hdf5(path):
         programme = _saved_programme(subject, survey)
-    elif re.search(r"\.so(\.\d+)*$", path.name):
+    elif is_library(path):
         _ask_leave(subject, survey, "is a shared library")
         plugin = Plugin(path, subject.config)
         if not (subject.inputs and subject.outputs):

@@ -35,6 +35,7 @@ class Capture(NamedTuple):
     snapshot: dict[str, Any]  # the state before the request; empty if there is none
     cut_state: dict[str, NDArray[Any]]  # more arrays of that state, with only the rows of `cells`
     notes: str  # what was left out, and why
+    plugin_config: str = ""
 
 
 def culprit(message: str) -> int | None:

@@ -12,10 +12,18 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
-from support import networks
+from support import networks, plugins
 from support.jobs import run_job
 
-from longship import Field, Longship, Programme, ResponseRejected, Scale, StatefulEngineBackend
+from longship import (
+    Capabilities,
+    Field,
+    Longship,
+    Programme,
+    ResponseRejected,
+    Scale,
+    StatefulEngineBackend,
+)
 from longship.cli import main
 
 X = np.random.default_rng(0).normal(size=(300, 3))
@@ -196,6 +204,27 @@ with Longship.launch(programme, channel="mpi") as ship:
     assert result["scaled"] == ["y"]
 
 
+def test_a_plugin_is_replayed_with_its_workspace_and_then_mended(tmp_path):
+    library = plugins.build(plugins.PROBE, tmp_path / "libprobe.so")
+    programme = plugins.probe("p", library, gain=3, workspace_bytes_per_row=100_000)
+    owner = Capabilities(owns_threads=True)
+    python = Programme("python", lambda x: x * np.nan, {"x": 3}, {"y": 3}, capabilities=owner)
+    with Longship.launch([programme, python], run_dir=tmp_path) as ship:
+        path = capture_of(rejection(ship, "p", plugins.fields([1] * 200 + [-4]), time=2.0))
+        other = capture_of(rejection(ship, "python", {"x": X, "y": X.copy()}))
+    library.unlink()
+    status, result, stderr = replay(path)
+    assert (status, result["reproduced"], result["cell"]) == (1, True, 200)
+    assert "replaying it runs code" in stderr
+
+    mended = plugins.build(plugins.PROBE.read_text().replace("x == -4 ? NAN :", ""), library)
+    status, result, _ = replay(path, "--model", mended)
+    assert (status, result["answer"]["y"], result["answer"]["time"]) == (0, [-12], [2])
+    # The capabilities of the captured model mean nothing to this one.
+    network = networks.save(networks.dense_network([3, 8, 3]), tmp_path / "net.onnx")
+    assert replay(other, "--model", network)[0] == 0
+
+
 def test_a_large_model_is_left_out(run):
     assert f"Replay will read {run['folder'] / 'large.onnx'}" in run["large"]
     _, result, stderr = replay(capture_of(run["large"]))
@@ -253,3 +282,5 @@ def test_other_files_are_refused(run, tmp_path):
         status, result, stderr = replay(tmp_path / name)
         assert (status, result["outcome"]) == (1, "failed")
         assert words in stderr
+    result = CliRunner().invoke(main, ["replay", "new.h5", "--model", "closure.h5"])
+    assert (result.exit_code, "Give --programme closure.h5" in result.stderr) == (2, True)

@@ -82,6 +82,7 @@ def test_pip_install_of_a_checkout(venv, tmp_path):
 def test_wheel_without_mpi_then_with_it(venv, dist, tmp_path):
     (wheel,) = dist.glob("*.whl")
     install(venv, wheel, cwd=tmp_path)
+    assert list(venv.glob("lib/*/site-packages/longship/include/longship_backend.h"))
     # A machine's own MPI is put out of reach.
     no_mpi = {"cwd": tmp_path, "PATH": str(tmp_path), "MPI4PY_LIBMPI": str(tmp_path / "libmpi.so")}
     refused = run(venv / "bin/longship", "demo", succeeds=False, **no_mpi)

@@ -209,3 +209,12 @@ def test_the_example_builds_and_runs_as_it_says(tmp_path):
     subprocess.run(shlex.split(command), cwd=tmp_path, check=True, timeout=60)
     printed = succeed(JOBS / "05_plugin.py", tmp_path, ranks=2).stdout
     assert printed.startswith("mu = 1.846e-05 Pa s")  # air at 300 K
+
+
+def test_a_saved_plugin_is_refused_by_its_own_name(tmp_path, library):
+    (tmp_path / "libtext.so").write_text("not a library")
+    for programme in probe("p", tmp_path / "libtext.so"), probe("p", library, inputs=4):
+        programme.save(tmp_path / "p.h5")
+        with pytest.raises(PlanError, match=rf"{programme.model.name} \(a saved copy\)") as caught:
+            load_model(Programme.load(tmp_path / "p.h5"))
+        assert "/proc/" not in str(caught.value)

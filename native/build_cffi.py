@@ -17,6 +17,7 @@ BOUND_HEADERS = [
     "backends/backend.h",
     "backends/onnxruntime.h",
     "host/host.h",
+    "signals/notes.h",
     "kernels/layer.h",
     "backends/dense.h",
     "backends/table.h",

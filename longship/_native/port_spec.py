@@ -47,6 +47,7 @@ class PortSpec(NamedTuple):
     profile_every: int
     evidence_bytes: int
     observations: int
+    pulse: memoryview | None  # the port keeps it
 
 
 def owned(pointer: Any, destroy: Any) -> Any:
@@ -68,6 +69,7 @@ def create_port(spec: PortSpec) -> Any:
             "ls_field_spec[]", [_field(f, keep) for f in (*spec.inputs, *spec.outputs)]
         ),
         "rules": ffi.new("ls_rule_spec[]", [_rule(rule, spec, keep) for rule in spec.rules]),
+        "pulse": ffi.from_buffer("uint64_t[]", spec.pulse) if spec.pulse else ffi.NULL,
         "rule_count": len(spec.rules),
         "fallback": _rule(spec.fallback, spec, keep),
     }

@@ -38,7 +38,7 @@ class Agent:
             children.fill_standard_descriptors()
             self._control, theirs = Pipe()
             self.address, listener = listen("watchdog")
-            with theirs, listener:
+            with theirs, listener, children.deaf_to_stop_requests():
                 watch = Watch(
                     node=crew.node_name,
                     node_index=crew.agents.rank,
@@ -49,6 +49,7 @@ class Agent:
                     run_name=run_name,
                     grace=options.grace,
                     timeout=options.timeout,
+                    stall_limit=options.stall_limit,
                     listener=listener.fileno(),
                     host_control=theirs.fileno() if has_host else None,
                 )

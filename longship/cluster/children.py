@@ -4,11 +4,12 @@ import ctypes
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 IN_HOST = "LONGSHIP_IN_HOST"
+CANCELLING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 # With these, a child that loaded MPI would take itself for the rank that started it.
@@ -63,6 +64,29 @@ def die_with(parent: int) -> None:
         os._exit(1)
 
 
+def wake_when_orphaned() -> None:
+    """A process that was stopped together with its parent would otherwise stay for ever."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGCONT))
+
+
+@contextmanager
+def deaf_to_stop_requests() -> Iterator[None]:
+    """For starting a child. Slurm sends its warning to every process, and it is for the ranks."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def time_spent_runnable() -> int:
+    """Nanoseconds for which this process has waited for a core."""
+    try:
+        return int(Path("/proc/self/schedstat").read_text().split()[1])
+    except OSError:
+        return 0
+
+
 def adopt_orphans() -> None:
     """Descendants that lose their parent become this process's children, wherever they hid."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
@@ -88,6 +112,10 @@ def kill_children() -> bool:
             with suppress(OSError):
                 os.kill(int(name), signal.SIGKILL)
     return True
+
+
+def outcome_of(wait_status: int) -> str:
+    return "cancelled" if os.WTERMSIG(wait_status) in CANCELLING else "failed"
 
 
 def how_it_ended(wait_status: int) -> str:

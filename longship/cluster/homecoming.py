@@ -20,7 +20,7 @@ from longship.records.telemetry import (
 Sums = Mapping[str, Mapping[str, Any]]  # by programme
 
 
-def come_home(run: Underway, rank_sums: Sums) -> Telemetry | None:
+def come_home(run: Underway, rank_sums: Sums, stopped: bool) -> Telemetry | None:
     """Once every rank has met. After an exception, abandon the voyage; otherwise end it."""
     voyage = run.voyage
     crew, options = voyage.crew, voyage.options
@@ -41,8 +41,11 @@ def come_home(run: Underway, rank_sums: Sums) -> Telemetry | None:
     fallbacks: Any = crew.everyone.reduce(
         Counter({name: sums["fallbacks"] for name, sums in rank_sums.items()})
     )
+    stopped = bool(crew.everyone.reduce(stopped))
     if voyage.rank == 0:
-        more = {"fallbacks": dict(+fallbacks)} if fallbacks.total() else {}
+        more: dict[str, Any] = {"fallbacks": dict(+fallbacks)} if fallbacks.total() else {}
+        if stopped:
+            more["stopped"] = True
         for name, cells in (+fallbacks).items():
             announce(f"{name}: the fallback replaced {cells} predictions that were out of bounds")
         if telemetry:

@@ -13,6 +13,14 @@ def send(peer: socket.socket, verb: str, text: str = "") -> None:
         peer.send(packet, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
 
+def receive_with_descriptors(peer: socket.socket) -> tuple[str, str, list[int]]:
+    try:
+        packet, descriptors, *_ = socket.recv_fds(peer, MAX_BYTES, 1)
+    except ConnectionResetError:
+        return (*receive(peer), [])
+    return (*_parsed(packet), descriptors)
+
+
 def receive(peer: socket.socket, flags: int = 0) -> tuple[str, str]:
     """The verb is empty at end-of-file."""
     try:
@@ -20,5 +28,9 @@ def receive(peer: socket.socket, flags: int = 0) -> tuple[str, str]:
     except ConnectionResetError:
         # The peer closed with a letter unread. What it sent before that is still here.
         packet = peer.recv(MAX_BYTES, flags)
+    return _parsed(packet)
+
+
+def _parsed(packet: bytes) -> tuple[str, str]:
     verb, _, text = packet.decode(errors="replace").partition(" ")
     return verb, text

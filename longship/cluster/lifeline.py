@@ -1,9 +1,14 @@
 """A rank's connection to its node's watchdog."""
 
+import mmap
+import os
 import select
 import socket
+from contextlib import suppress
 from pathlib import Path
+from typing import ClassVar
 
+from longship._native.signals import note_signals
 from longship.cluster import letters
 from longship.cluster.watchdog import announce
 from longship.records.report import Cause, claim_first_cause, claimed_cause
@@ -13,6 +18,8 @@ _ANSWER_SECONDS = 5.0
 
 
 class Lifeline:
+    _noting: ClassVar[list[int]] = []  # sockets of this process's open runs. The last hears signals
+
     def __init__(self, address: str, rank: int | None, run_dir: Path, rank_count: int) -> None:
         """Without a rank, it only listens and passes on news."""
         self._run_dir, self._rank_count = run_dir, rank_count
@@ -22,6 +29,16 @@ class Lifeline:
             self._record_alone(Cause("failed", "a node's watchdog process did not start"))
         elif rank is not None:
             letters.send(self._socket, "here", str(rank))
+            self._noting.append(self._socket.fileno())
+            note_signals(self._socket.fileno())
+
+    def share_pulse(self) -> memoryview:
+        """One count. While it is not 0, the watchdog expects it to keep changing."""
+        with open(os.memfd_create("longship-pulse"), "r+b") as memory:
+            memory.truncate(8)
+            with suppress(OSError):
+                socket.send_fds(self._socket, [b"pulse"], [memory.fileno()], socket.MSG_NOSIGNAL)
+            return memoryview(mmap.mmap(memory.fileno(), 8)).cast("Q")
 
     def cause(self, wait: float = 0.0) -> Cause | None:
         """The first cause, if the run has failed, or does within `wait` seconds."""
@@ -52,6 +69,9 @@ class Lifeline:
         hang_up = select.poll()
         hang_up.register(self._socket, select.POLLHUP)
         hang_up.poll(wait * 1000)
+        if self._socket.fileno() in self._noting:
+            self._noting.remove(self._socket.fileno())
+            note_signals(self._noting[-1] if self._noting else None)
         self._socket.close()
 
     def _record_alone(self, cause: Cause) -> Cause:

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 _SHORTEST_SLEEP = 0.00002
 
+# Buffers that MPI may still touch, from runs that failed.
+abandoned: list[object] = []
+
 
 def load_mpi() -> Any:
     """The module mpi4py.MPI. The first call starts MPI."""

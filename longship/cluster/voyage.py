@@ -9,16 +9,20 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from longship.cluster.agent import Agent
 from longship.cluster.courier import Courier
 from longship.cluster.last_words import on_escape
 from longship.cluster.lifeline import Lifeline
-from longship.cluster.mpi import Crew, has_threads, load_mpi, wait_for
+from longship.cluster.mpi import Crew, Pacer, abandoned, has_threads, load_mpi, wait_for
 from longship.errors import PeerFailure, describe
 from longship.plan.options import Options
 from longship.plan.placement import Berth
 from longship.records.report import Cause
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Request
 
 # For the watchdog to act first, before a rank takes matters into its own hands.
 _MARGIN = 1.0
@@ -39,6 +43,7 @@ class Voyage:
         self.rank, self.size = crew.everyone.rank, crew.everyone.size
         self.berth, self.title = berth, f"rank {self.rank}"
         self.lifeline = Lifeline(address, self.rank, run_dir, self.size)
+        self.pulse = self.lifeline.share_pulse() if options.stall_limit else None
         self.cause: Cause | None = None
         self._failed_at = 0.0
         self._has_company = load_mpi().COMM_WORLD.size > 1
@@ -79,25 +84,42 @@ class Voyage:
 
     def check(self) -> None:
         """Raises if the run has failed."""
+        if self.pulse and self.pulse[0]:
+            self.pulse[0] += 1
         if self._courier and not self._threaded:
             self._courier.step()
         if cause := self.cause or self.lifeline.cause():
             raise self.failure(cause)
+
+    def expect_calls(self, expected: bool) -> None:
+        """Whether `stall_limit` bounds the time between this rank's calls."""
+        if self.pulse:
+            self.pulse[0] = int(expected)
 
     def meet(self, seconds: float = float("inf")) -> bool:
         """Collective. Whether every rank came in time. After False or an error, call `abandon`."""
         self.check()
         return wait_for(self.crew.everyone.Ibarrier(), seconds, self.check)
 
+    def finish(self, request: "Request", memory: object) -> None:
+        """Waits for a short collective, with little delay, unless the run fails."""
+        try:
+            self.check()
+            self._work_until(request, Pacer().pause)
+        except BaseException:
+            abandoned.append(memory)
+            raise
+
     def serve_until_met(self, turn: Callable[[], None]) -> None:
         """`meet`, for a rank that works meanwhile. Each turn paces itself."""
-        barrier, due = self.crew.everyone.Ibarrier(), 0.0
-        while True:
+        self._work_until(self.crew.everyone.Ibarrier(), turn)
+
+    def _work_until(self, request: "Request", turn: Callable[[], None]) -> None:
+        due = time.monotonic() + _SERVICE_LOOK
+        while not request.Test():
             turn()
             if (now := time.monotonic()) > due:
                 due = now + _SERVICE_LOOK
-                if barrier.Test():
-                    return
                 self.check()
 
     def abandon(self) -> None:

@@ -3,7 +3,8 @@
 It is the ModelHost's parent, and has a socket to each of the node's ranks. It needs neither MPI nor
 any rank's GIL, and has a session of its own, so it outlives ranks that a launcher kills at once.
 
-Letters to it:   here RANK | failed CAUSE | cancelled CAUSE | heard STATUS CAUSE | left | dismissed
+Letters to it:   here RANK | pulse | signal NUMBER | left | dismissed
+                 failed CAUSE | cancelled CAUSE | heard STATUS CAUSE
 Letters from it: failed CAUSE | cancelled CAUSE, once, to everyone
 
 After a failure the host is killed at once. When `grace` ends so are the node's ranks, unless every
@@ -11,22 +12,31 @@ rank of every node has left the run by then.
 """
 
 import json
+import mmap
 import os
 import selectors
 import signal
 import socket
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from longship.cluster import children, letters
+from longship.cluster.other_nodes import OtherNodes
 from longship.cluster.sockets import accept_own_user
 from longship.cluster.watched_host import WatchedHost
-from longship.records.report import Cause, claim_first_cause, claimed_cause, count_nodes_left
+from longship.cluster.watched_process import (
+    WatchedProcess,
+    WatchedRank,
+    launchers_above,
+    sruns_of_this_job,
+)
+from longship.records.report import Cause, claim_first_cause, claimed_cause
+from longship.records.roll import Roll
 
 _TICK = 0.25
-_FOLDER_LOOKS_A_SECOND = 200  # by all nodes together, to spare the file system
 _LAST_RITES = 1.0  # for a killed process to go
 
 
@@ -40,6 +50,7 @@ class Watch(NamedTuple):
     run_name: str  # tells this run from others in the same folder
     grace: float
     timeout: float
+    stall_limit: float | None
     listener: int
     host_control: int | None  # None on a node that only solves
 
@@ -57,32 +68,52 @@ class _Watchdog:
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
         self._run_dir = Path(watch.run_dir)
-        self._alive = dict(watch.pids)
+        self._alive = {rank: WatchedRank(rank, pid, watch.node) for rank, pid in watch.pids}
         self._aboard = set(self._alive)  # a rank that dies never leaves
         self._peers: dict[socket.socket, int | None] = {}
         self._cause: Cause | None = None
         self._was_first = False
         self._consequences: dict[str, list[int]] = {}
         self._deadline = float("inf")
-        self._next_tick = self._next_folder_look = 0.0
-        self._folder_pause = watch.node_count / _FOLDER_LOOKS_A_SECOND
+        self._last_tick, self._woken_at = time.monotonic(), time.time_ns()
         self._selector = selectors.DefaultSelector()
+        self._selector.register(
+            socket.socket(fileno=watch.listener), selectors.EVENT_READ, self._admit
+        )
+        self._watch_signals()
+        self._launchers = self._watch_launchers() if watch.rank_count > 1 else []
 
-        listener = socket.socket(fileno=watch.listener)
-        self._selector.register(listener, selectors.EVENT_READ, self._admit)
-        signals, self._signal_writer = socket.socketpair()
-        self._signal_writer.setblocking(False)
-        signal.set_wakeup_fd(self._signal_writer.fileno())
-        for number in signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
-            signal.signal(number, lambda *_: None)
-        self._selector.register(signals, selectors.EVENT_READ, self._take_signals)
+        self._others = None
+        if watch.node_count > 1:
+            description = f"node {watch.node}, with {_listed(list(self._alive))},"
+            roll = Roll(self._run_dir, watch.run_name, watch.node_index, description)
+            self._others = OtherNodes(
+                self._run_dir, roll, watch.node_index, watch.node_count, watch.rank_count
+            )
 
         children.adopt_orphans()
+        children.wake_when_orphaned()
         log = self._run_dir / f"host-{watch.node_index}.log"
         self._host = None
         if watch.host_control is not None:
             self._host = WatchedHost(watch.node, log, watch.host_control, min(watch.timeout, 1.0))
             self._add_peer(self._host.alarm)
+
+    def _watch_signals(self) -> None:
+        signals, self._signal_writer = socket.socketpair()
+        self._signal_writer.setblocking(False)
+        signal.set_wakeup_fd(self._signal_writer.fileno())
+        for number in signal.SIGCHLD, *children.CANCELLING:
+            signal.signal(number, lambda *_: None)
+        self._selector.register(signals, selectors.EVENT_READ, self._take_signals)
+
+    def _watch_launchers(self) -> list[WatchedProcess]:
+        launchers = launchers_above(self._watch.pids[0][1], self._watch.node)
+        for launcher in launchers:
+            with suppress(OSError):  # before Linux 5.3, its ranks' deaths are the only sign
+                ended = partial(self._launcher_ended, launcher)
+                self._selector.register(os.pidfd_open(launcher.pid), selectors.EVENT_READ, ended)
+        return launchers + (sruns_of_this_job(self._watch.node) if self._watch.stall_limit else [])
 
     def run(self) -> None:
         doomed = self._alive
@@ -91,22 +122,36 @@ class _Watchdog:
                 if self._everyone_has_left():
                     doomed = {}
                     break
-                if now >= self._next_tick:
-                    self._next_tick = now + _TICK
-                    self._look_around(now)
-                next_look = self._next_tick if self._aboard else now + self._folder_pause
-                for key, _ in self._selector.select(min(next_look, self._deadline) - now):
-                    key.data(key.fileobj)
+                if now >= self._last_tick + _TICK:
+                    # A longer gap means that the whole job was suspended.
+                    passed, self._last_tick = min(now - self._last_tick, 4 * _TICK), now
+                    self._look_around(passed)
+                    continue
+                next_look = self._last_tick + _TICK
+                if self._others and not self._aboard:
+                    next_look = now + self._others.pause
+                self._listen(min(next_look, self._deadline) - now)
+            if self._cause is None and self._others:
+                self._others.sign_off()
             if self._cause is None and self._host:
                 self._host.wait(2 * _LAST_RITES)
         finally:
             self._clear_the_node(doomed if self._watch.rank_count > 1 else {})
 
+    def _listen(self, seconds: float) -> None:
+        """Events come in the order in which they happened."""
+        runnable = children.time_spent_runnable()
+        events = self._selector.select(seconds)
+        # On a busy node, the wait for a core can be longer than the gap between two deaths.
+        self._woken_at = time.time_ns() - (children.time_spent_runnable() - runnable)
+        for key, _ in events:
+            if key.fd in self._selector.get_map():
+                key.data(key.fileobj)
+
     def _everyone_has_left(self) -> bool:
-        watch = self._watch
-        if self._aboard or self._cause is None or watch.node_count == 1:
+        if self._aboard or self._cause is None or not self._others:
             return not self._aboard
-        return count_nodes_left(self._run_dir, watch.run_name, watch.node_index) == watch.node_count
+        return self._others.have_all_left()
 
     def _add_peer(self, peer: socket.socket) -> None:
         self._peers[peer] = None
@@ -119,11 +164,15 @@ class _Watchdog:
             self._add_peer(peer)
 
     def _read(self, peer: socket.socket) -> None:
-        verb, text = letters.receive(peer)
+        verb, text, descriptors = letters.receive_with_descriptors(peer)
         rank = self._peers[peer]
         match verb:
             case "here":
                 self._peers[peer] = int(text)
+            case "pulse" if rank in self._alive and rank is not None:
+                self._alive[rank].pulse = mmap.mmap(descriptors[0], 0)
+            case "signal" if rank in self._alive and rank is not None:
+                self._alive[rank].last_signal = int(text)
             case "failed" | "cancelled":
                 if self._cause and rank is not None:
                     self._consequences.setdefault("failed too", []).append(rank)
@@ -143,30 +192,33 @@ class _Watchdog:
                     self._mourn(rank)
 
     def _mourn(self, rank: int) -> None:
-        pid = self._alive.pop(rank)
+        process = self._alive.pop(rank)
         if rank not in self._aboard:
             return
         if self._cause:
             self._consequences.setdefault("ended", []).append(rank)
-        # The launcher may have reaped it already, and then prints the status itself.
-        wait_status = int((children.process_status(pid) or ["0"])[-1])
-        how = (
-            children.how_it_ended(wait_status) if wait_status else "ended without closing its ship"
-        )
-        self._fail(Cause("failed", f"rank {rank} (pid {pid}) on {self._watch.node} {how}"))
+        cause, doubtful = process.fate()
+        self._fail(cause, doubtful=doubtful)
+
+    def _launcher_ended(self, launcher: WatchedProcess, descriptor: int) -> None:
+        self._selector.unregister(descriptor)
+        self._launchers.remove(launcher)
+        if self._aboard:
+            self._fail(Cause("failed", f"{launcher.title} ended before its ranks"), doubtful=True)
 
     def _take_signals(self, signals: socket.socket) -> None:
-        for number in signals.recv(256):
-            if number != signal.SIGCHLD:
-                name = signal.Signals(number).name
-                self._fail(Cause("cancelled", f"the job was cancelled by {name}"))
+        with suppress(BlockingIOError):
+            for number in signals.recv(256, socket.MSG_DONTWAIT):
+                if number != signal.SIGCHLD:
+                    text = f"the job was cancelled by {signal.Signals(number).name}"
+                    self._fail(Cause("cancelled", text), doubtful=True)
         self._check_host()
 
     def _check_host(self) -> None:
         if self._host and (trouble := self._host.trouble()):
             self._hear_the_living()
             if not self._host.dismissed:
-                self._fail(Cause("failed", trouble))
+                self._fail(trouble, doubtful=self._host.killed)
 
     def _hear_the_living(self) -> None:
         """What has been said already comes before what is only inferred."""
@@ -174,25 +226,31 @@ class _Watchdog:
             if key.fileobj in self._peers:
                 key.data(key.fileobj)
 
-    def _look_around(self, now: float) -> None:
+    def _look_around(self, passed: float) -> None:
+        self._listen(0)
         self._check_host()
         # End-of-file is missed if a forked child of the rank still holds its socket.
-        for rank, pid in list(self._alive.items()):
+        for rank, process in list(self._alive.items()):
             try:
-                os.kill(pid, 0)
+                os.kill(process.pid, 0)
             except OSError:
-                self._hear_the_living()
+                self._listen(0)
                 if rank in self._alive:
                     self._mourn(rank)
         # The way that news travels when the agents cannot speak.
-        if self._watch.node_count > 1 and not self._cause and now >= self._next_folder_look:
-            self._next_folder_look = now + self._folder_pause
-            if cause := claimed_cause(self._run_dir):
-                self._tear_down(cause)
+        if self._others and not self._cause and (cause := self._others.news()):
+            self._tear_down(cause)
+        if (limit := self._watch.stall_limit) and not self._cause:
+            ranks = [process for rank, process in self._alive.items() if rank in self._aboard]
+            for watched in filter(None, (*self._launchers, *ranks, self._others)):
+                if cause := watched.stalled(passed, limit):
+                    self._fail(cause)
 
-    def _fail(self, cause: Cause, *, quiet: bool = False) -> None:
+    def _fail(self, cause: Cause, *, quiet: bool = False, doubtful: bool = False) -> None:
         if self._cause:
             return
+        if self._others:
+            cause = self._others.first_cause(cause, self._woken_at, doubtful=doubtful)
         self._was_first = claim_first_cause(self._run_dir, cause, self._watch.rank_count)
         if self._was_first and not quiet:
             announce(cause.text)
@@ -211,8 +269,10 @@ class _Watchdog:
             self._host.kill()
         for peer in self._peers:
             letters.send(peer, *cause)
+        for launcher in self._launchers:
+            launcher.send(signal.SIGCONT)  # a stopped one would never end the job
 
-    def _clear_the_node(self, doomed: dict[int, int]) -> None:
+    def _clear_the_node(self, doomed: dict[int, WatchedRank]) -> None:
         if doomed:
             fate = f"killed when the grace of {self._watch.grace:g} s ended"
             self._consequences[fate] = list(doomed)
@@ -223,9 +283,8 @@ class _Watchdog:
         limit = time.monotonic() + _LAST_RITES
         while children.kill_children() and time.monotonic() < limit:
             time.sleep(0.005)
-        for pid in doomed.values():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        for process in doomed.values():
+            process.send(signal.SIGKILL)
 
 
 def _listed(ranks: list[int], limit: int = 8) -> str:

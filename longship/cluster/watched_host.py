@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from longship.cluster import children
+from longship.records.report import Cause
 
 _QUOTED_LINES, _QUOTED_BYTES = 15, 4096
 
@@ -19,6 +20,7 @@ class WatchedHost:
         self.alarm, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._log = log
         self._stop_limit = stop_limit
+        self.killed = False  # by a signal that a launcher sends
         self._stopped_since: float | None = None
         self._reaped = False
         descriptors = control, theirs.fileno()
@@ -34,7 +36,7 @@ class WatchedHost:
         os.close(control)
         self._name = f"the ModelHost (pid {self._process.pid}) on {node}"
 
-    def trouble(self) -> str | None:
+    def trouble(self) -> Cause | None:
         """What is wrong with it, if anything. Also reaps the orphans that it has left."""
         while not self._reaped:
             pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
@@ -45,10 +47,13 @@ class WatchedHost:
             self._stopped_since = time.monotonic() if os.WIFSTOPPED(status) else None
             if os.WIFEXITED(status) or os.WIFSIGNALED(status):
                 self._reaped = True
-                return f"{self._name} {children.how_it_ended(status)}{self._last_words()}"
+                self.killed = os.WTERMSIG(status) in (signal.SIGKILL, *children.CANCELLING)
+                text = f"{self._name} {children.how_it_ended(status)}{self._last_words()}"
+                return Cause(children.outcome_of(status), text)
         # A short stop is let pass: a suspended job's processes do not all resume at once.
         if self._stopped_since and time.monotonic() - self._stopped_since >= self._stop_limit:
-            return f"{self._name} was stopped by a signal, so it cannot answer before any timeout"
+            text = "was stopped by a signal, so it cannot answer before any timeout"
+            return Cause("failed", f"{self._name} {text}")
         return None
 
     def _last_words(self) -> str:

@@ -23,9 +23,6 @@ ORDERS, QUESTIONS, ANSWERS, FIRST_REQUEST_TAG = range(4)
 LAST_REQUEST_TAG = 32767  # the most that every MPI allows
 PIECE_BYTES = 1 << 30  # counts are 32-bit before MPI 4
 
-# Buffers that MPI may still touch, from runs that failed.
-abandoned: list[object] = []
-
 
 class Order(Enum):
     ASK = auto()

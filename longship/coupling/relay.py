@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from longship._native.carried import HOST_LOST, TIMED_OUT, Hatch, Word
-from longship.cluster.mpi import Pacer, load_mpi
+from longship.cluster.mpi import Pacer, abandoned, load_mpi
 from longship.cluster.supervisor import Underway
 from longship.coupling import freight
 from longship.coupling.freight import Order
@@ -72,7 +72,7 @@ class Relay:
             self._thread.join()
         for shipment in {*self._moving, *self._unsent.values()}:
             if shipment.transfers:
-                freight.abandoned.append(shipment)
+                abandoned.append(shipment)
             else:
                 shipment.hatch.close()
         for hatches in self._idle.values():
@@ -80,7 +80,7 @@ class Relay:
                 hatches.pop().close()
         self._moving.clear()
         self._unsent.clear()
-        freight.abandoned.extend(word for word in self._words if not word.test()[0])
+        abandoned.extend(word for word in self._words if not word.test()[0])
 
     def turn(self) -> None:
         now = time.monotonic()

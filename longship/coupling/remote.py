@@ -9,7 +9,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from longship._native.carried import TIMED_OUT, CarriedRequest, Word
-from longship.cluster.mpi import Pacer, load_mpi
+from longship.cluster.mpi import Pacer, abandoned, load_mpi
 from longship.cluster.voyage import Voyage
 from longship.coupling import freight
 from longship.coupling.freight import Order
@@ -73,7 +73,7 @@ class Remote:
             yield
         except BaseException as error:
             self.cut_off = True
-            freight.abandoned.append(memory)
+            abandoned.append(memory)
             self.voyage.blame(error)
             raise
 
@@ -133,7 +133,7 @@ class _Carrier:
             return self._comm.improbe(self._relay, freight.back(self._tag))
 
         if not (message := self._remote.poll(news)):
-            freight.abandoned.append(self._orders)
+            abandoned.append(self._orders)
             return TIMED_OUT
         word: Word = message.recv()
         self._finish(self._orders)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from longship._native.client import Deck, Port
 from longship._native.port_spec import PortSpec, RuleSpec
 from longship._native.request import Request
+from longship._native.signals import take_stop_signal
 from longship.cluster.mpi import load_mpi
 from longship.cluster.supervisor import Underway
 from longship.coupling.capture import Captures
@@ -38,6 +39,7 @@ class Rigging:
         self.entrances: dict[str, Port | TransportPort] = {}  # what the solver's calls go through
         self._remote: Remote | None = None
         self._relay: Relay | None = None
+        self.stopping = False
         self._lookout: Lookout | None = None
 
     def connect(self, comm: "Intracomm", observer: Observer | None) -> "Intracomm":
@@ -63,6 +65,7 @@ class Rigging:
             for programme in self._programmes:
                 self._rig(programme, observer is not None)
             self._lookout = None if observer is None else Lookout(observer, self.ports)
+            voyage.expect_calls(True)
         return solvers  # type: ignore[no-any-return]
 
     @property
@@ -77,6 +80,15 @@ class Rigging:
         for pending in tuple(self._deck.pending):
             pending.cancel()
 
+    def stop_requested(self) -> bool:
+        if not self.stopping:
+            votes = bytearray([take_stop_signal()])
+            self._voyage.finish(
+                self._solvers.Iallreduce(load_mpi().IN_PLACE, [votes, "B"], load_mpi().MAX), votes
+            )
+            self.stopping = bool(votes[0])
+        return self.stopping
+
     def meet(self, patience: float) -> bool:
         """Collective. A relay serves until every rank has come."""
         if self._relay and not self._voyage.berth.is_solver:
@@ -86,6 +98,8 @@ class Rigging:
 
     def close_ports(self, *, sound: bool) -> None:
         """Unless the run is `sound`, this makes no MPI call and does not wait."""
+        if self.stopping:
+            take_stop_signal()  # this rank's own may have come after the vote
         if self._remote and not sound:
             self._remote.cut_off = True
         for port in self.entrances.values():
@@ -129,6 +143,7 @@ class Rigging:
             profile_every=options.profile_every,
             evidence_bytes=options.capture_limit // 2,
             observations=BACKLOG if observed else 0,
+            pulse=self._voyage.pulse,
         )
         remote = self._remote
         port = Port(

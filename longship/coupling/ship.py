@@ -60,6 +60,7 @@ class Longship:
         timeout: float = 300.0,
         grace: float = 10.0,
         startup_timeout: float = _STARTUP_TIMEOUT,
+        stall_limit: float | None = None,
         receive_budget: int | str | None = None,
         context_budget: int | str | None = None,
         channel: str = "shm",
@@ -84,6 +85,7 @@ class Longship:
                 timeout=seconds("timeout", timeout),
                 grace=seconds("grace", grace, zero=True),
                 startup_timeout=seconds("startup_timeout", startup_timeout),
+                stall_limit=None if stall_limit is None else seconds("stall_limit", stall_limit),
                 receive_budget=size("receive_budget", receive_budget),
                 context_budget=size("context_budget", context_budget),
                 profile_every=count("profile_every", profile_every),
@@ -168,6 +170,14 @@ class Longship:
         """For each programme, how many of this rank's predictions the fallback has replaced."""
         return {name: port.standing()["fallbacks"] for name, port in self._rigging.ports.items()}
 
+    def stop_requested(self) -> bool:
+        """Whether any solver rank has had SIGUSR1, the warning that the time limit is near.
+
+        Collective over the solver ranks, so all see it at the same step.
+        """
+        self._aboard("ask for a stop request")
+        return self._rigging.stop_requested()
+
     def checkpoint(
         self, path: str | os.PathLike[str], data: Mapping[str, Any] | None = None
     ) -> None:
@@ -218,7 +228,7 @@ class Longship:
     def _aboard(self, call: str) -> Aboard:
         self._check_solver(call)
         if self._closed:
-            raise self._give_up(f"{call}: the ship is closed.", False)
+            raise self._give_up(f"cannot {call}: the ship is closed.", False)
         return self._rigging.aboard
 
     def _give_up(self, message: str, host_lost: bool) -> LongshipError:
@@ -248,6 +258,7 @@ class Longship:
             return self._abandon(error)
         try:
             self._rigging.close_ports(sound=True)
+            voyage.expect_calls(False)
             if not self._rigging.meet(patience):
                 raise error or voyage.give_up(
                     f"rank {voyage.rank} ended without closing its ship, and the others did not "
@@ -255,7 +266,7 @@ class Longship:
                 )
             self._rigging.stop_relay()
             sums = {name: port.telemetry() for name, port in self._ports.items()}
-            self.telemetry = come_home(self._run, sums)
+            self.telemetry = come_home(self._run, sums, self._rigging.stopping)
         except BaseException as trouble:
             self._abandon(trouble)
             raise

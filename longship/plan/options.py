@@ -26,6 +26,7 @@ class Options:
     dedicated: bool = False
     host_nodes: int | tuple[str, ...] = 0
     capture_limit: int = 0
+    stall_limit: float | None = None
 
 
 def seconds(name: str, value: object, *, zero: bool = False) -> float:

@@ -1,6 +1,7 @@
 """report.json, and the first cause that goes into it."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,25 +63,18 @@ def claim_first_cause(run_dir: Path, cause: Cause, ranks: int) -> bool:
         run_dir.mkdir(parents=True, exist_ok=True)  # it may be local to rank 0's node
         with (run_dir / FIRST_CAUSE).open("x") as claim:
             json.dump(cause, claim)
-        try:
-            report = read_report(run_dir)
-        except LongshipError:
-            report = {"ranks": ranks, "hosts": []}
-        write_report(run_dir, {**report, "status": cause.status, "cause": cause.text})
     except FileExistsError:
         return False
     except OSError:  # a full disk must not silence the cause, nor stop the teardown
         pass
+    amend_report(run_dir, cause, ranks)
     return True
 
 
-def count_nodes_left(run_dir: Path, run_name: str, node: int) -> int:
-    """Notes that this node's ranks have all left a failed run, and counts the nodes that have."""
-    folder = run_dir / f".left-{run_name}"
+def amend_report(run_dir: Path, cause: Cause, ranks: int) -> None:
     try:
-        if not (folder / str(node)).exists():
-            folder.mkdir(exist_ok=True)
-            (folder / str(node)).touch()
-        return len(list(folder.iterdir()))
-    except OSError:
-        return 0
+        report = read_report(run_dir)
+    except LongshipError:
+        report = {"ranks": ranks, "hosts": []}
+    with suppress(OSError):
+        write_report(run_dir, {**report, "status": cause.status, "cause": cause.text})

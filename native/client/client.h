@@ -62,6 +62,7 @@ typedef struct {
     ls_rule_spec fallback;   /* only its fills count */
     int stateful;            /* the last input tensor takes cell numbers; one request at a time */
     uint64_t evidence_bytes; /* the most that is kept of a rejected request */
+    uint64_t *pulse;         /* if not NULL, raised at each sign of life, for a watchdog */
     uint32_t observations;   /* how many may wait to be read. With 0, none are made */
 } ls_port_spec;
 

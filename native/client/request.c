@@ -84,6 +84,7 @@ ls_status ls_request_begin(ls_request *request, const ls_binding *binding, const
                            double time, int64_t time_index, bool submitted) {
     ls_port *port = request->port;
     const ls_port_spec *spec = &port->spec;
+    ls_pulse(request);
     if (request->evidence.rows) ls_evidence_free(&request->evidence);
     if (spec->stateful && atomic_flag_test_and_set(&port->busy))
         return ls_explain(request->message, port, NULL, LS_BAD_FIELD,

@@ -34,6 +34,11 @@ ls_status ls_request_conclude(ls_request *request, const ls_reply *reply);
 /* Cancels. Explains the statuses that come from the channel, and returns `status`. */
 ls_status ls_request_give_up(ls_request *request, ls_status status);
 
+static inline void ls_pulse(const ls_request *request) {
+    uint64_t *pulse = request->port->spec.pulse;
+    if (pulse) __atomic_fetch_add(pulse, 1, __ATOMIC_RELAXED);
+}
+
 /* Charges the time since the last lap to `cost`. */
 static inline void ls_lap(ls_request *request, uint64_t *cost) {
     if (!request->measures) return;

@@ -20,6 +20,7 @@ ls_status ls_request_resume(ls_request *request) {
     ls_link *link = &request->link;
     while (!request->stop_early || request->stage != LS_AWAITING_ANSWER) {
         ls_status status = ls_link_await(link, &request->patience);
+        ls_pulse(request);
         if (status != LS_OK)
             return status == LS_WAITING ? status : ls_request_give_up(request, status);
         if (request->stage == LS_AWAITING_ANSWER || link->control->state.word != LS_ADMITTED) {

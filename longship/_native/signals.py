@@ -1,0 +1,13 @@
+"""Signals that a rank hears without the GIL."""
+
+from longship._native._core import lib
+
+
+def note_signals(descriptor: int | None) -> None:
+    """Tells that socket of any signal that may end this process."""
+    lib.ls_note_signals(-1 if descriptor is None else descriptor)
+
+
+def take_stop_signal() -> bool:
+    """Whether SIGUSR1 has come since the last call."""
+    return bool(lib.ls_take_stop_signal())

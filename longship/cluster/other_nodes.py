@@ -1,0 +1,75 @@
+"""The other nodes, as a watchdog sees them: with neither MPI nor any rank's help.
+
+When a rank dies, the launcher soon kills the rest, and every watchdog sees a death. So each says
+what it saw first and when, and the earliest is the cause. If a node says nothing, it went first.
+"""
+
+import time
+from pathlib import Path
+
+from longship.records.report import Cause, amend_report, claimed_cause
+from longship.records.roll import Roll
+
+_LOOKS_A_SECOND = 200  # by all nodes together, to spare the file system
+_ROLL_CALL_SECONDS = 0.75
+
+
+class OtherNodes:
+    def __init__(self, run_dir: Path, roll: Roll, index: int, count: int, ranks: int) -> None:
+        self.pause = count / _LOOKS_A_SECOND
+        self._run_dir, self._roll, self._count, self._ranks = run_dir, roll, count, ranks
+        self._neighbour = (index + 1) % count
+        self._next_look = 0.0
+        self._last_entry: tuple[str, int] | None = None
+        self._silence = 0.0
+
+    def news(self) -> Cause | None:
+        """The first cause, if another node has claimed one."""
+        if (now := time.monotonic()) < self._next_look:
+            return None
+        self._next_look = now + self.pause
+        self._roll.answer_if_called()
+        return claimed_cause(self._run_dir)
+
+    def stalled(self, passed: float, limit: float) -> Cause | None:
+        """Shows that this node is alive, and looks whether the next one is."""
+        self._roll.beat()
+        entry = self._roll.entry(self._neighbour) or self._last_entry
+        self._silence = self._silence + passed if entry == self._last_entry else 0.0
+        self._last_entry = entry
+        if entry and self._silence >= limit and self._roll.entry(self._neighbour) == entry:
+            return Cause("failed", f"{entry[0]} gave no sign of life for {limit:g} s")
+        return None
+
+    def first_cause(self, seen: Cause, when: int, *, doubtful: bool) -> Cause:
+        """`doubtful`: what was seen here may be the launcher's answer to something elsewhere."""
+        if cause := claimed_cause(self._run_dir):
+            return cause
+        self._roll.tell(seen, when)
+        answers = self._roll.answers()
+        if not doubtful:
+            return answers.earliest or seen
+        # The launcher may end this process before the others have answered.
+        amend_report(self._run_dir, answers.earliest or seen, self._ranks)
+        deadline = time.monotonic() + _ROLL_CALL_SECONDS
+        while answers.silent and time.monotonic() < deadline:
+            time.sleep(min(self.pause, _ROLL_CALL_SECONDS / 3))
+            if cause := claimed_cause(self._run_dir):
+                return cause
+            answers = self._roll.answers()
+        if (
+            answers.silent
+            and answers.all_saw_trouble
+            and (lost := self._roll.entry(answers.silent[0]))
+        ):
+            return Cause(
+                "failed",
+                f"{lost[0]} was lost: nothing there answered when the other nodes' ranks were ended",
+            )
+        return answers.earliest or seen
+
+    def have_all_left(self) -> bool:
+        return self._roll.count_left() == self._count
+
+    def sign_off(self) -> None:
+        self._roll.sign_off()

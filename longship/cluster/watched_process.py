@@ -1,0 +1,94 @@
+"""Ranks and launchers, as a watchdog sees them. None is its child."""
+
+import mmap
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from longship.cluster import children
+from longship.records.report import Cause
+
+_LAUNCHERS = ("mpiexec", "mpirun", "hydra_pmi_proxy", "prterun", "prted", "orterun", "orted")
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
+# Ranks that wait for a stopped one are idle too, and must not be blamed before it.
+_IDLE_MARGIN = 1.0
+
+
+class WatchedProcess:
+    def __init__(self, pid: int, title: str) -> None:
+        self.pid, self.title = pid, title
+        self._stopped_for = 0.0
+
+    def stalled(self, passed: float, limit: float) -> Cause | None:
+        stopped = children.process_status(self.pid)[:1] in (["T"], ["t"])
+        self._stopped_for = self._stopped_for + passed if stopped else 0.0
+        if self._stopped_for < limit:
+            return None
+        return Cause("failed", f"{self.title} was stopped for {limit:g} s, the stall_limit")
+
+    def send(self, number: signal.Signals) -> None:
+        with suppress(OSError):
+            os.kill(self.pid, number)
+
+
+class WatchedRank(WatchedProcess):
+    def __init__(self, rank: int, pid: int, node: str) -> None:
+        super().__init__(pid, f"rank {rank} (pid {pid}) on {node}")
+        self.last_signal = 0
+        self.pulse: mmap.mmap | None = None  # a count that its calls raise. 0 until it solves
+        self._last_pulse, self._idle_for = b"", 0.0
+
+    def stalled(self, passed: float, limit: float) -> Cause | None:
+        pulse = self.pulse[:] if self.pulse else b""
+        self._idle_for = (
+            self._idle_for + passed if any(pulse) and pulse == self._last_pulse else 0.0
+        )
+        self._last_pulse = pulse
+        if (cause := super().stalled(passed, limit)) or self._idle_for < limit + _IDLE_MARGIN:
+            return cause
+        return Cause(
+            "failed",
+            f"{self.title} made no call to its ship for {limit:g} s, the stall_limit. It is stuck, "
+            "or waits for a rank that is. If a step can take that long, raise stall_limit.",
+        )
+
+    def fate(self) -> tuple[Cause, bool]:
+        """Once it has died: why, and whether that may only have followed from another death."""
+        # The launcher may have reaped it already.
+        status = int((children.process_status(self.pid) or [self.last_signal])[-1])
+        if os.WTERMSIG(status) == signal.SIGKILL and self.last_signal in children.CANCELLING:
+            status = self.last_signal
+        if not status:
+            return Cause("failed", f"{self.title} ended without closing its ship"), True
+        cause = Cause(children.outcome_of(status), f"{self.title} {children.how_it_ended(status)}")
+        return cause, os.WTERMSIG(status) not in _CRASHES
+
+
+def launchers_above(pid: int, node: str) -> list[WatchedProcess]:
+    found = []
+    while status := children.process_status(pid):
+        pid = int(status[1])
+        if (name := _name_of(pid)).startswith(_LAUNCHERS):
+            found.append(WatchedProcess(pid, f"the launcher {name} (pid {pid}) on {node}"))
+    return found
+
+
+def sruns_of_this_job(node: str) -> list[WatchedProcess]:
+    """They are no ancestors of the ranks, and may be those of other steps."""
+    mark = f"SLURM_JOB_ID={os.environ.get('SLURM_JOB_ID')}".encode()
+    found = []
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
+        with suppress(OSError):
+            if _name_of(pid) == "srun" and mark in Path(f"/proc/{pid}/environ").read_bytes().split(
+                b"\0"
+            ):
+                found.append(WatchedProcess(pid, f"the launcher srun (pid {pid}) on {node}"))
+    return found
+
+
+def _name_of(pid: int) -> str:
+    try:
+        return Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
+    except OSError:
+        return ""

@@ -46,17 +46,16 @@ class NativeBackend:
     def evaluate(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         """Evaluate on this thread, in the tiles that a host would cut."""
         rows = len(inputs[0])
-        sources = [
-            np.ascontiguousarray(array, tensor.dtype).reshape(rows, tensor.width)
-            for array, tensor in zip(inputs, self.inputs, strict=True)
-        ]
-        results = [np.empty((rows, tensor.width), tensor.dtype) for tensor in self.outputs]
-        padded = np.empty(self.struct.workspace_bytes + 64, np.uint8)
-        workspace = ffi.from_buffer(padded[-padded.ctypes.data % 64 :])
+        sources = [self._aligned(tensor.dtype, rows, tensor.width) for tensor in self.inputs]
+        for source, array in zip(sources, inputs, strict=True):
+            source[:] = np.reshape(array, source.shape)
+        results = [self._aligned(tensor.dtype, rows, tensor.width) for tensor in self.outputs]
+        step, struct = self.tile_rows or max(rows, 1), self.struct
+        workspace_bytes = struct.workspace_bytes + step * struct.workspace_bytes_per_row
+        workspace = ffi.from_buffer(self._aligned(np.dtype(np.uint8), workspace_bytes, 1))
         request = ffi.new("ls_identity *", {"exchange": 1, "rows": rows})
         message = ffi.new("char[]", lib.LS_MESSAGE_BYTES)
         usage = ffi.new("ls_usage *")
-        step = self.tile_rows or max(rows, 1)
         for first in range(0, rows, step):
             reads = ffi.new("void *[]", [ffi.from_buffer(array[first:]) for array in sources])
             writes = ffi.new("void *[]", [ffi.from_buffer(array[first:]) for array in results])
@@ -67,3 +66,8 @@ class NativeBackend:
                 error = ResponseRejected if verdict == lib.LS_ANSWER_UNFIT else PeerFailure
                 raise error(text_of(message))
         return results
+
+    def _aligned(self, dtype: np.dtype[Any], rows: int, width: int) -> NDArray[Any]:
+        alignment = max(self.struct.alignment, 64)
+        padded = np.zeros(rows * width * dtype.itemsize + alignment, np.uint8)
+        return np.ndarray((rows, width), dtype, padded, -padded.ctypes.data % alignment)

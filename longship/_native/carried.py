@@ -22,6 +22,7 @@ class Word(NamedTuple):
 
 TIMED_OUT = Word(lib.LS_TIMED_OUT)
 HOST_LOST = Word(lib.LS_HOST_LOST)
+NO_RESOURCES = Word(lib.LS_NO_RESOURCES)
 
 
 class Carrier(Protocol):
@@ -30,7 +31,7 @@ class Carrier(Protocol):
     def claim(self) -> None: ...
     def collect(self, response: memoryview, cancelled: Callable[[], bool]) -> Word: ...
     def cancel(self) -> None: ...
-    def release(self) -> None: ...
+    def pass_turn(self) -> None: ...
 
 
 class CarriedRequest(Request):
@@ -69,8 +70,8 @@ class CarriedRequest(Request):
         if status:
             return status
         size = waybill.request.payload_bytes
-        if len(self._payload) and not size:
-            self._carrier.release()
+        if not size:
+            self._carrier.pass_turn()
         if not size <= len(self._payload) <= 2 * size:
             self._payload = np.empty(size + size // 8, np.uint8)
         if status := int(lib.ls_carried_pack(struct, ffi.from_buffer(self._payload))):

@@ -4,10 +4,15 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from longship._native._core import ffi, lib
 from longship._native.backend import text_of
+from longship._native.claims import Claims
 from longship._native.evidence import Evidence, evidence_of
 from longship._native.port_spec import PortSpec, create_port, owned
 from longship._native.request import Request
@@ -16,6 +21,15 @@ from longship._native.views import active_of, view_of
 from longship.errors import FieldError, LongshipError, ResponseRejected
 
 _NULL = ffi.NULL
+_KINDS = {"double": "f8", "int64_t": "i8", "uint64_t": "u8"}
+_OBSERVATION = np.dtype(
+    [
+        (name, _KINDS[member.type.cname])
+        for struct in ("ls_identity", "ls_observation")
+        for name, member in ffi.typeof(struct).fields
+        if name != "request"
+    ]
+)
 
 
 class Deck(NamedTuple):
@@ -25,7 +39,7 @@ class Deck(NamedTuple):
     # someone else probably knows why.
     give_up: Callable[[str, bool], LongshipError]
     capture: Callable[[Evidence], str]  # returns what to add to the message
-    pending: set["Pending"]
+    claims: Claims
 
 
 class Port:
@@ -39,7 +53,9 @@ class Port:
             for role, fields in (("input", spec.inputs), ("output", spec.outputs))
             for field in fields
         ]
+        self._output_names = [field.name for field in spec.outputs]
         self._idle: list[Request] = []  # a thread takes one for each exchange
+        self._requests: set[Request] = set()  # idle or not
         self._closed = False
         self._fallback_untold = bool(spec.fallback.fills)
 
@@ -51,8 +67,14 @@ class Port:
 
     def close(self) -> None:
         self._closed = True
-        while self._idle:
-            self._idle.pop().cancel()
+        self._drop_idle()
+
+    @property
+    def in_use(self) -> bool:
+        return len(self._requests) > len(self._idle)
+
+    def revoke(self, committed_before: int) -> None:
+        lib.ls_port_revoke(self._port, committed_before)
 
     def topology_changed(self) -> None:
         lib.ls_port_topology_changed(self._port)
@@ -63,11 +85,11 @@ class Port:
     def telemetry(self) -> dict[str, int]:
         return {**self.standing(), **numbers_of(lib.ls_port_telemetry(self._port))}
 
-    def take_observation(self) -> dict[str, Any] | None:
-        seen = ffi.new("ls_observation *")
-        if not lib.ls_port_observe(self._port, seen):
-            return None
-        return {**numbers_of(seen[0]), **numbers_of(seen.request), "rejected": bool(seen.status)}
+    def take_observations(self) -> NDArray[Any]:
+        """Oldest first, as records with the members of ls_observation and of its request."""
+        records = np.empty(256, _OBSERVATION)
+        room = ffi.from_buffer("ls_observation[]", records)
+        return records[: lib.ls_port_observe(self._port, room, len(records))]
 
     def bind(self, fields: Mapping[str, Any]) -> "Binding":
         arrays, views = [], []
@@ -100,13 +122,19 @@ class Port:
                 raise self._deck.give_up(
                     f"{self._spec.programme}: the ship is closed.", False
                 ) from None
-            return self._make_request(self._port)
+            self._requests.add(request := self._make_request(self._port))
+            return request
 
     def _give_back(self, request: Request) -> None:
+        self._idle.append(request)
         if self._closed:
-            request.cancel()
-        else:
-            self._idle.append(request)
+            self._drop_idle()
+
+    def _drop_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._requests.discard(request := self._idle.pop())
+                request.cancel()
 
     def _error(self, status: int, characters: Any) -> LongshipError:
         message = text_of(characters)
@@ -131,13 +159,15 @@ class Port:
 class Binding:
     """Checked views of one set of arrays."""
 
-    __slots__ = ("_arrays", "_binding", "_pending", "_pins", "_port")
+    __slots__ = ("_arrays", "_binding", "_claims", "_outputs", "_pins", "_port")
 
     def __init__(self, port: Port, binding: Any, arrays: Sequence[Any]) -> None:
         self._port = port
-        self._pending = port._deck.pending
+        self._claims = port._deck.claims
         self._binding = binding
         self._arrays = arrays
+        written = arrays[len(port._spec.inputs) :]
+        self._outputs = dict(zip(port._output_names, written, strict=True))
         # NumPy refuses to resize an array that has a weak reference, even with refcheck=False.
         self._pins = list(map(weakref.ref, arrays))
 
@@ -145,7 +175,11 @@ class Binding:
         self, *, active: Any = None, time: float = 0.0, time_index: int | None = None
     ) -> None:
         port = self._port
+        if self._claims.held:
+            self._claims.check(self._outputs, port.complain)
         request = self._start(False, active, time, time_index)
+        if port._idle and not lib.ls_request_rows(request.struct):
+            port._drop_idle()  # an empty rank keeps no storage
         port._give_back(request)
         if port._fallback_untold:
             port._tell_of_fallback()
@@ -153,12 +187,19 @@ class Binding:
     def submit(
         self, *, active: Any = None, time: float = 0.0, time_index: int | None = None
     ) -> "Pending":
-        return Pending(self, self._start(True, active, time, time_index))
+        port, pending = self._port, Pending(self)
+        self._claims.hold(pending, port._spec.programme, self._outputs, port.complain)
+        try:
+            pending._request = self._start(True, active, time, time_index)
+        except BaseException:
+            self._claims.release(pending)
+            raise
+        if pending._cancelled:  # the ship has closed meanwhile
+            pending.cancel()
+        return pending
 
     def _start(self, submit: bool, active: Any, time: float, time_index: int | None) -> Request:
         port = self._port
-        if self._pending:
-            self._check_apart()
         cells, _kept = (_NULL, None) if active is None else active_of(active, port.complain)
         request = port._take_request()
         try:
@@ -177,17 +218,10 @@ class Binding:
             raise self._failure(status, request)
         return request
 
-    def _check_apart(self) -> None:
-        message = ffi.new("char[]", lib.LS_MESSAGE_BYTES)
-        for other in tuple(self._pending):
-            if status := lib.ls_check_apart(self._binding, other._binding._binding, message):
-                raise self._port._error(status, message)
-
     def _failure(self, status: int, request: Request) -> LongshipError:
         port = self._port
         error = port._error(status, lib.ls_request_message(request.struct))
-        outputs = self._arrays[len(port._spec.inputs) :]
-        evidence = evidence_of(request.struct, str(error), port._spec, outputs)
+        evidence = evidence_of(request.struct, str(error), port._spec, self._outputs)
         port._give_back(request)
         return ResponseRejected(f"{error}{port._deck.capture(evidence)}") if evidence else error
 
@@ -195,18 +229,19 @@ class Binding:
 class Pending:
     """A submitted request. Until it has been waited for or cancelled, it holds its outputs."""
 
-    def __init__(self, binding: Binding, request: Request) -> None:
+    def __init__(self, binding: Binding) -> None:
         self._binding = binding
-        self._request: Request | None = request
+        self._request: Request | None = None
         self._error: LongshipError | None = None
         self._cancelled = False
         self._lock = threading.RLock()  # a signal handler may cancel
         self._waiting = False
-        binding._pending.add(self)
 
     def wait(self) -> None:
         """Write the outputs, or raise as `exchange` would. A second call repeats the outcome."""
         with self._lock:
+            if self._binding._port._closed:
+                self._abandon()
             if request := self._request:
                 self._waiting = True
                 try:
@@ -233,7 +268,7 @@ class Pending:
         if status is None:
             return self._abandon()
         self._request = None
-        self._binding._pending.discard(self)
+        self._binding._claims.release(self)
         if status:
             self._error = self._binding._failure(status, request)
         else:
@@ -243,7 +278,7 @@ class Pending:
         request, self._request = self._request, None
         if request:
             port = self._binding._port
-            self._binding._pending.discard(self)
+            self._binding._claims.release(self)
             self._error = port.complain("the request was cancelled", "Submit it again.")
             request.cancel()
             port._give_back(request)

@@ -1,6 +1,6 @@
 """What a rank keeps of a request whose response was rejected."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ class Evidence(NamedTuple):
 
 
 def evidence_of(
-    request: Any, message: str, spec: PortSpec, outputs: Sequence[NDArray[Any]]
+    request: Any, message: str, spec: PortSpec, outputs: Mapping[str, NDArray[Any]]
 ) -> Evidence | None:
     """Its arrays are copies."""
     if not (kept := lib.ls_request_evidence(request)):
@@ -51,7 +51,7 @@ def evidence_of(
         rows=asked.rows,
         cells=_copy(kept.cells, kept.rows, np.int64),
         inputs=inputs,
-        output_dtypes={f.name: array.dtype for f, array in zip(spec.outputs, outputs, strict=True)},
+        output_dtypes={name: array.dtype for name, array in outputs.items()},
     )
 
 

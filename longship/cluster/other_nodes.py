@@ -64,7 +64,7 @@ class OtherNodes:
         ):
             return Cause(
                 "failed",
-                f"{lost[0]} was lost: nothing there answered when the other nodes' ranks were ended",
+                f"{lost[0]} was lost: nothing there answered when the other ranks were ended",
             )
         return answers.earliest or seen
 

@@ -56,7 +56,8 @@ class WatchedRank(WatchedProcess):
     def fate(self) -> tuple[Cause, bool]:
         """Once it has died: why, and whether that may only have followed from another death."""
         # The launcher may have reaped it already.
-        status = int((children.process_status(self.pid) or [self.last_signal])[-1])
+        zombie = children.process_status(self.pid)
+        status = int(zombie[-1]) if zombie else self.last_signal
         if os.WTERMSIG(status) == signal.SIGKILL and self.last_signal in children.CANCELLING:
             status = self.last_signal
         if not status:

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 ORDERS, QUESTIONS, ANSWERS, FIRST_REQUEST_TAG = range(4)
-LAST_REQUEST_TAG = 32767  # the most that every MPI allows
 PIECE_BYTES = 1 << 30  # counts are 32-bit before MPI 4
 
 
@@ -28,7 +27,7 @@ class Order(Enum):
     ASK = auto()
     CLAIM = auto()
     CANCEL = auto()
-    RELEASE = auto()  # the rank has become empty, and has no use for a lease
+    RELEASE = auto()  # the rank has no more use for a lease
 
 
 def back(tag: int) -> int:

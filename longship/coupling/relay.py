@@ -1,5 +1,6 @@
 """The host node's end of the mpi channel. It never blocks, so one rank can serve many."""
 
+import errno
 import resource
 import threading
 import time
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
-from longship._native.carried import HOST_LOST, TIMED_OUT, Hatch, Word
+from longship._native.carried import HOST_LOST, NO_RESOURCES, TIMED_OUT, Hatch, Word
 from longship.cluster.mpi import Pacer, abandoned, load_mpi
 from longship.cluster.supervisor import Underway
 from longship.coupling import freight
@@ -126,8 +127,9 @@ class Relay:
         try:
             signature = endpoint.contract.signature
             hatch = idle.pop() if idle else Hatch(endpoint.address, signature, 0, self._timeout)
-        except ConnectionError:
-            self._words.append(self._comm.isend(HOST_LOST, rank, freight.back(tag)))
+        except ConnectionError as error:
+            word = NO_RESOURCES if error.errno in (errno.EMFILE, errno.ENOMEM) else HOST_LOST
+            self._words.append(self._comm.isend(word, rank, freight.back(tag)))
             return
         hatch.ask(waybill)
         shipment = self._unsent[rank, tag] = _Shipment(rank, tag, programme, hatch, claimed)

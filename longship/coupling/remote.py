@@ -3,18 +3,18 @@
 import math
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from longship._native.carried import TIMED_OUT, CarriedRequest, Word
-from longship.cluster.mpi import Pacer, abandoned, load_mpi
+from longship.cluster.mpi import Pacer, abandoned, has_threads, load_mpi
 from longship.cluster.voyage import Voyage
 from longship.coupling import freight
 from longship.coupling.freight import Order
 from longship.coupling.office import accepted, unanswered
-from longship.errors import FieldError
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm, Request
@@ -30,15 +30,19 @@ class Remote:
         self.voyage, self.comm, self.relay = voyage, comm, relay
         self.cut_off = False  # this process must make no more MPI calls
         self._tags = count(freight.FIRST_REQUEST_TAG, 2)
+        self._free_tags: list[int] = []
+        self._only_thread = None if has_threads() else threading.get_ident()
         self._asking = threading.Lock()
         # A relay on a solving rank waits for that rank's GIL, which is never a failure.
         dedicated = not voyage.berth.all_solve
         self._patience = voyage.options.timeout + _RELAY_MARGIN if dedicated else math.inf
 
     def new_request(self, programme: str, port: Any) -> CarriedRequest:
-        if (tag := next(self._tags)) >= freight.LAST_REQUEST_TAG:
-            raise FieldError(f"{programme}: too many requests are pending. Wait for some first.")
-        return CarriedRequest(port, _Carrier(self, programme, tag))
+        carrier = _Carrier(
+            self, programme, self._free_tags.pop() if self._free_tags else next(self._tags)
+        )
+        weakref.finalize(carrier, self._free_tags.append, carrier.tag)
+        return CarriedRequest(port, carrier)
 
     def ask(self, question: object) -> Any:
         comm = freight.for_large_objects(self.comm)
@@ -69,6 +73,11 @@ class Remote:
         """Messages cannot be called back, so an exception in their midst ends the run."""
         if self.cut_off or self.voyage.cause:
             raise self.voyage.give_up("the mpi channel is closed")
+        if self._only_thread not in (None, threading.get_ident()):
+            raise self.voyage.give_up(
+                f"{self.voyage.title} used the mpi channel from a second thread, but MPI lacks "
+                "THREAD_MULTIPLE. Start it with that level, or use the launching thread."
+            )
         try:
             yield
         except BaseException as error:
@@ -80,9 +89,9 @@ class Remote:
 
 class _Carrier:
     def __init__(self, remote: Remote, programme: str, tag: int) -> None:
-        self._remote, self._programme, self._tag = remote, programme, tag
+        self._remote, self._programme, self.tag = remote, programme, tag
         self._comm, self._relay = remote.comm, remote.relay
-        self._at_relay = False
+        self._at_relay = self._has_lease = False
         self._orders: list[Request] = []
 
     def ask(self, waybill: bytes, claim: bool) -> Word:
@@ -93,7 +102,7 @@ class _Carrier:
         return word
 
     def send(self, body: memoryview) -> None:
-        self._move(self._comm.Isend, body, self._tag)
+        self._move(self._comm.Isend, body, self.tag)
 
     def claim(self) -> None:
         with self._remote.unbroken(self._orders):
@@ -103,34 +112,38 @@ class _Carrier:
         with self._remote.unbroken(self._orders):
             word = self._hear(cancelled)
         self._at_relay = False
+        self._has_lease = not word.status
         if word.response_follows:
-            self._move(self._comm.Irecv, response, freight.back(self._tag))
+            self._move(self._comm.Irecv, response, freight.back(self.tag))
         return word
 
     def cancel(self) -> None:
-        remote = self._remote
-        if self._at_relay and not (remote.cut_off or remote.voyage.cause):
-            with remote.unbroken(self._orders):
-                self._order(Order.CANCEL)
-                self._finish(self._orders)
-        self._at_relay = False
+        if not (self._remote.cut_off or self._remote.voyage.cause):
+            self._let_go()
 
-    def release(self) -> None:
-        with self._remote.unbroken(self._orders):
-            self._order(Order.RELEASE, self._programme)
-            self._finish(self._orders)
+    def pass_turn(self) -> None:
+        """An empty request goes nowhere, and must still hear of a failure."""
+        self._remote.voyage.check()
+        self._let_go()
+
+    def _let_go(self) -> None:
+        if self._at_relay or self._has_lease:
+            with self._remote.unbroken(self._orders):
+                self._order(Order.CANCEL if self._at_relay else Order.RELEASE, self._programme)
+                self._at_relay = self._has_lease = False
+                self._finish(self._orders)
 
     def _order(self, order: Order, *details: object) -> None:
         # No Word shows that these have arrived, and none may be left for a later launch.
         send = self._comm.issend if order in (Order.CANCEL, Order.RELEASE) else self._comm.isend
-        self._orders.append(send((order, self._tag, *details), self._relay, freight.ORDERS))
+        self._orders.append(send((order, self.tag, *details), self._relay, freight.ORDERS))
 
     def _hear(self, cancelled: Callable[[], bool]) -> Word:
         def news() -> Any:
             if self._at_relay and cancelled():
                 self._at_relay = False
                 self._order(Order.CANCEL)
-            return self._comm.improbe(self._relay, freight.back(self._tag))
+            return self._comm.improbe(self._relay, freight.back(self.tag))
 
         if not (message := self._remote.poll(news)):
             abandoned.append(self._orders)

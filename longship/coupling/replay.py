@@ -178,7 +178,7 @@ def _run(programme: Programme, capture: Capture, scratch: Path) -> tuple[str | N
             return None, {name: fields[name][capture.cells] for name in programme.outputs}
         except ResponseRejected as error:
             message = str(error)
-        # The witness has neither the workspace, the alignment nor the time that a plug-in is due.
+        # The witness does not pass on the time, which a plug-in may read.
         if isinstance(programme.model, Plugin):
             return message, {}
         try:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from longship._native.claims import Claims
 from longship._native.client import Deck, Port
 from longship._native.port_spec import PortSpec, RuleSpec
 from longship._native.request import Request
@@ -23,6 +24,8 @@ from longship.plan.programme import Programme
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
+_CATCH_UP_SECONDS = 2.0
+
 
 class Rigging:
     def __init__(
@@ -34,7 +37,7 @@ class Rigging:
         self._run, self._voyage, self._programmes = run, run.voyage, programmes
         limit = run.voyage.options.capture_limit
         captures = Captures(run.voyage.run_dir, programmes, limit, self._ask)
-        self._deck = Deck(give_up, captures.save, set())
+        self._deck = Deck(give_up, captures.save, Claims())
         self.ports: dict[str, Port] = {}
         self.entrances: dict[str, Port | TransportPort] = {}  # what the solver's calls go through
         self._remote: Remote | None = None
@@ -77,8 +80,7 @@ class Rigging:
         return Aboard(self._solvers, self._programmes, self._ask, standing)
 
     def cancel_pending(self) -> None:
-        for pending in tuple(self._deck.pending):
-            pending.cancel()
+        self._deck.claims.cancel_all()
 
     def stop_requested(self) -> bool:
         if not self.stopping:
@@ -96,18 +98,36 @@ class Rigging:
             return True
         return self._voyage.meet(patience)
 
-    def close_ports(self, *, sound: bool) -> None:
-        """Unless the run is `sound`, this makes no MPI call and does not wait."""
+    def close(self) -> None:
+        """At the end of a sound run."""
         if self.stopping:
             take_stop_signal()  # this rank's own may have come after the vote
-        if self._remote and not sound:
+        self._close_ports()
+        self.cancel_pending()
+        if self._remote:  # other threads may be in the midst of messages
+            self._remote.poll(lambda: not any(port.in_use for port in self.ports.values()))
+        self._dismiss_lookout(_CATCH_UP_SECONDS)
+
+    def cut_loose(self) -> None:
+        """After a failure. It makes no MPI call."""
+        self.forget()
+        self.cancel_pending()
+        self._dismiss_lookout(min(self._voyage.options.grace / 4, _CATCH_UP_SECONDS / 4))
+
+    def forget(self) -> None:
+        """In a forked child, where no lock can be trusted."""
+        if self._remote:
             self._remote.cut_off = True
+        self._close_ports()
+
+    def _close_ports(self) -> None:
         for port in self.entrances.values():
             port.close()
-        self.cancel_pending()
+
+    def _dismiss_lookout(self, seconds: float) -> None:
         if lookout := self._lookout:
             self._lookout = None
-            lookout.close() if sound else lookout.close(0.0)
+            lookout.close(seconds)
 
     def stop_relay(self) -> None:
         if relay := self._relay:
@@ -125,7 +145,9 @@ class Rigging:
         if programme.transports:
             voyage.crew.others.append(comm := self._solvers.Dup())
             every = voyage.options.profile_every
-            self.entrances[name] = TransportPort(port, programme, comm, every, voyage)
+            self.entrances[name] = TransportPort(
+                port, programme, comm, every, voyage, self._deck.claims
+            )
 
     def _open_port(self, programme: Programme, observed: bool) -> Port:
         options, endpoint = self._voyage.options, self._run.endpoints[programme.name]

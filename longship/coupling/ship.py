@@ -137,7 +137,7 @@ class Longship:
         """Evaluate a programme on `fields`, and write its outputs in place. Not collective.
 
         `active` is a boolean mask or an index array; other cells keep their values. Either every
-        output is written or, with an exception, none.
+        output is written or, with an exception, none. With a transported field, it is collective.
         """
         self._port(name).bind(fields).exchange(active=active, time=time, time_index=time_index)
 
@@ -244,7 +244,7 @@ class Longship:
 
     def _forget(self) -> None:
         self._closed = True
-        self._rigging.close_ports(sound=False)
+        self._rigging.forget()
 
     def _leave(self, error: BaseException | None, patience: float = math.inf) -> None:
         if self._closed:
@@ -257,7 +257,7 @@ class Longship:
         elif error is not None:
             return self._abandon(error)
         try:
-            self._rigging.close_ports(sound=True)
+            self._rigging.close()
             voyage.expect_calls(False)
             if not self._rigging.meet(patience):
                 raise error or voyage.give_up(
@@ -274,6 +274,6 @@ class Longship:
 
     def _abandon(self, error: BaseException) -> None:
         self._run.voyage.blame(error)
-        self._rigging.close_ports(sound=False)
+        self._rigging.cut_loose()
         self._rigging.stop_relay()
         self._run.voyage.abandon()

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from longship._native.claims import Claims
 from longship._native.equation import REPORTED, Equation, Refusal
 from longship.cluster.voyage import Voyage
 from longship.coupling.peers import Peers
@@ -40,7 +41,9 @@ class TransportPort:
         comm: "Intracomm",
         profile_every: int,
         voyage: Voyage,
+        claims: Claims,
     ) -> None:
+        self._claims = claims
         self._port, self._programme, self._profile_every = port, programme, profile_every
         self._compiled = [Compiled(*item) for item in programme.transports.items()]
         self._peers = Peers(programme.name, comm, voyage)
@@ -53,7 +56,7 @@ class TransportPort:
         self._sums = {
             name: Counter(dict.fromkeys(("samples", *REPORTED), 0)) for name in programme.transports
         }
-        self._steps = 0
+        self._steps = self._committed = 0
         self._pending: PendingStep | None = None
         self._closed = False
 
@@ -87,6 +90,14 @@ class TransportPort:
 
     def _finish(self, fields: StagedFields | None, error: LongshipError | None) -> None:
         """Collective, once the model has answered or there is an `error`."""
+        try:
+            self._solve_and_commit(fields, error)
+        except _RECOVERABLE:
+            self._port.revoke(self._committed)
+            raise
+        self._committed = self._port.standing()["committed"]
+
+    def _solve_and_commit(self, fields: StagedFields | None, error: LongshipError | None) -> None:
         if self._closed:
             raise error or LongshipError(f"{self._programme.name}: the ship is closed.")
         is_new = fields is not None and fields.meshes != self._meshes
@@ -175,6 +186,7 @@ class TransportBinding:
         staged, error = None, None
         try:
             staged, model = self._layout(False)
+            self._port._claims.check(staged.written, self._port._complain)
             staged.load(self._fields)
             model.exchange(active=active, time=time, time_index=time_index)
         except _RECOVERABLE as fault:
@@ -184,33 +196,38 @@ class TransportBinding:
     def submit(
         self, *, active: Any = None, time: float = 0.0, time_index: int | None = None
     ) -> "PendingStep":
-        self._port._check_idle()
+        port = self._port
+        port._check_idle()
+        step = PendingStep(port)
         try:
             staged, model = self._layout(True)
+            port._claims.hold(step, port._programme.name, staged.written, port._complain)
             staged.load(self._fields)
-            request = model.submit(active=active, time=time, time_index=time_index)
+            step._request = model.submit(active=active, time=time, time_index=time_index)
+            step._staged = staged
         except _RECOVERABLE as fault:
-            return PendingStep(self._port, None, None, fault)
-        return PendingStep(self._port, staged, request, None)
+            step._error = fault
+        except BaseException:
+            port._claims.release(step)
+            raise
+        port._pending = step
+        return step
 
 
 class PendingStep:
     """The model runs meanwhile, and the solve inside `wait`. Each rank must wait or cancel."""
 
-    def __init__(
-        self,
-        port: TransportPort,
-        staged: StagedFields | None,
-        request: Any,
-        error: LongshipError | None,
-    ) -> None:
-        self._port, self._staged, self._request, self._error = port, staged, request, error
-        port._pending = self
+    def __init__(self, port: TransportPort) -> None:
+        self._port = port
+        self._staged: StagedFields | None = None
+        self._request: Any = None
+        self._error: LongshipError | None = None
 
     def wait(self) -> None:
         """Collective. A second call repeats the outcome."""
         if self._port._pending is self:
             self._port._pending = None
+            self._port._claims.release(self)
             try:
                 self._conclude()
             except LongshipError as error:

@@ -73,9 +73,9 @@ class StagedFields:
         widths = {name: field.width for name, field in programme.outputs.items()}
         widths.update((name, 1) for equation in compiled for name in equation.written)
         self.given: dict[str, Any] = {}
-        self._outputs = {name: self._get(name, "output") for name in widths}
-        check_destinations({k: (self._outputs[k], widths[k]) for k in widths}, complain)
-        self.staged = {name: spares.like(name, array) for name, array in self._outputs.items()}
+        self.written = {name: self._get(name, "output") for name in widths}
+        check_destinations({k: (self.written[k], widths[k]) for k in widths}, complain)
+        self.staged = {name: spares.like(name, array) for name, array in self.written.items()}
         self._copies = dict(self.staged)
         self._numbers: dict[str, Array] = {}
         self.meshes = [self._mesh(equation.transport.mesh) for equation in compiled]
@@ -92,7 +92,7 @@ class StagedFields:
             number[()] = value
 
     def commit(self) -> None:
-        for name, array in self._outputs.items():
+        for name, array in self.written.items():
             np.copyto(array, self.staged[name])
 
     def _get(self, name: str, role: str) -> Any:

@@ -17,7 +17,7 @@ def fingerprint(programme: Programme) -> str:
     declared = (
         programme.name,
         *(list(fields.items()) for fields in (programme.inputs, programme.outputs)),
-        list(programme.transports),
+        dict(programme.transports),
         programme.bypass,
         dict(programme.fallback),
     )

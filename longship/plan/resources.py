@@ -23,10 +23,11 @@ def plan_node(
     """One worker a CPU that some rank may use, and at least one a rank.
 
     Over shared memory, a rank's seat has its number on the node. Over MPI there is one seat.
+    A pool has one more worker, which only listens.
     """
     every_cpu = tuple(sorted({cpu for cpus in cpus_by_rank for cpu in cpus}))
     if over_mpi:
-        seats, spin = [Seat(every_cpu, len(every_cpu), Role.POOL)], False
+        seats, spin = [Seat(every_cpu, len(every_cpu) + 1, Role.POOL)], False
     else:
         shares = _shares(cpus_by_rank)
         seats = [
@@ -35,7 +36,7 @@ def plan_node(
         ]
         spin = min(shares) >= 2
         if options.dedicated:
-            seats[0] = seats[0]._replace(role=Role.POOL)
+            seats[0] = seats[0]._replace(workers=seats[0].workers + 1, role=Role.POOL)
         elif not spin:
             seats.append(Seat(every_cpu, 1, Role.BACKGROUND))
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

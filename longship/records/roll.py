@@ -1,6 +1,6 @@
 """How the watchdogs of several nodes hear of each other, through a folder that they share.
 
-    N            node N is in the run. It holds the node's name, and a count that its watchdog raises
+    N            node N is in the run. It holds its name, and a count that its watchdog raises
     called       something has happened, and every node should answer
     N.here       nothing has happened there
     N.saw.TIME   the first thing that did, and when, in nanoseconds
@@ -67,7 +67,7 @@ class Roll:
         )
 
     def count_left(self) -> int:
-        """Notes that this node's ranks have all left a failed run, and counts the nodes that have."""
+        """Notes that this node's ranks have all left a failed run, and counts such nodes."""
         if not self._left:
             self._left = True
             self._write(f"{self._node}.left", None)

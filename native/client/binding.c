@@ -32,18 +32,15 @@ static ls_status check_shapes(const ls_port *port, const ls_view *views, char *m
     return LS_OK;
 }
 
-static ls_status alias_check_failed(const ls_port *port, char *message) {
-    return ls_explain(message, port, NULL, LS_NO_RESOURCES, "",
-                      "memory ran out in the alias check");
-}
-
 static ls_status check_aliases(const ls_port *port, const ls_view *views, char *message) {
     for (uint32_t i = port->spec.input_count; i < ls_field_count(port); i++)
         for (uint32_t other = i + 1; other-- > port->spec.input_count;) {
             int64_t cell = other == i ? ls_find_self_overlap(&views[i])
                                       : ls_find_overlap(&views[other], &views[i]);
             if (cell == LS_APART) continue;
-            if (cell == LS_OVERLAP_UNKNOWN) return alias_check_failed(port, message);
+            if (cell == LS_OVERLAP_UNKNOWN)
+                return ls_explain(message, port, NULL, LS_NO_RESOURCES, "",
+                                  "memory ran out in the alias check");
             const char *advice = "Give each output value memory of its own.";
             if (other == i)
                 return ls_explain(message, port, NULL, LS_BAD_FIELD, advice,
@@ -52,22 +49,6 @@ static ls_status check_aliases(const ls_port *port, const ls_view *views, char *
             return ls_explain(message, port, NULL, LS_BAD_FIELD, advice,
                               "output '%s' overlaps output '%s' at cell %" PRId64,
                               port->fields[i].name, port->fields[other].name, cell);
-        }
-    return LS_OK;
-}
-
-ls_status ls_check_apart(const ls_binding *binding, const ls_binding *pending, char *message) {
-    const ls_port *port = binding->port, *other = pending->port;
-    for (uint32_t i = port->spec.input_count; i < ls_field_count(port); i++)
-        for (uint32_t j = other->spec.input_count; j < ls_field_count(other); j++) {
-            int64_t cell = ls_find_overlap(&pending->views[j], &binding->views[i]);
-            if (cell == LS_OVERLAP_UNKNOWN) return alias_check_failed(port, message);
-            if (cell != LS_APART)
-                return ls_explain(
-                    message, port, NULL, LS_BAD_FIELD,
-                    "Wait for that request or cancel it first, or use another array.",
-                    "output '%s' overlaps the pending output '%s' of %s at cell %" PRId64,
-                    port->fields[i].name, other->fields[j].name, other->spec.programme, cell);
         }
     return LS_OK;
 }

@@ -30,7 +30,7 @@ void ls_carried_wait(ls_request *request) {
 
 ls_status ls_carried_deliver(ls_request *request, ls_status status, const ls_reply *reply) {
     if (status == LS_OK) return ls_request_conclude(request, reply);
-    errno = ENOMEM; /* all that is known here of a relay's LS_NO_RESOURCES */
+    errno = ENOBUFS; /* all that is known here of a relay's LS_NO_RESOURCES */
     return ls_request_give_up(request, status);
 }
 
@@ -43,7 +43,7 @@ struct ls_hatch {
 ls_hatch *ls_hatch_open(const ls_port_spec *spec) {
     ls_hatch *hatch = calloc(1, sizeof *hatch);
     if (hatch && ls_link_open(&hatch->link, spec) == LS_OK) return hatch;
-    free(hatch);
+    free(hatch); /* which keeps errno */
     return NULL;
 }
 

@@ -95,8 +95,7 @@ typedef struct {
 /* One finished exchange. Times are in nanoseconds. */
 typedef struct {
     ls_identity request;
-    ls_status status;
-    uint64_t bypassed, fallbacks, input_bytes, output_bytes, retries, device_bytes;
+    uint64_t rejected, bypassed, fallbacks, input_bytes, output_bytes, retries, device_bytes;
     uint64_t admission, publication, response_wait, compute, commit;
     uint64_t dropped; /* just before this one, because nobody read them in time */
 } ls_observation;
@@ -118,20 +117,22 @@ ls_port *ls_port_create(const ls_port_spec *spec);
 void ls_port_destroy(ls_port *port);
 void ls_port_topology_changed(ls_port *port);
 ls_standing ls_port_standing(const ls_port *port);
+/* Takes back a commit to staged fields, so that a stateful model does not adopt its new state. */
+void ls_port_revoke(ls_port *port, uint64_t committed_before);
 ls_rank_telemetry ls_port_telemetry(ls_port *port);
-/* Takes the oldest observation. Returns 0 if there is none. */
-int ls_port_observe(ls_port *port, ls_observation *observation);
+/* Takes up to `most` observations, oldest first, and returns how many. */
+size_t ls_port_observe(ls_port *port, ls_observation *observations, size_t most);
 
 ls_binding *ls_binding_create(const ls_port *port);
 void ls_binding_destroy(ls_binding *binding);
 /* One view a field, in the port's order. They are copied; the memory stays the caller's. */
 ls_status ls_bind(ls_binding *binding, const ls_view *views, char *message);
-/* Refuses outputs that share memory with those of a pending request, of any port. */
-ls_status ls_check_apart(const ls_binding *binding, const ls_binding *pending, char *message);
 
 ls_request *ls_request_create(ls_port *port);
 void ls_request_destroy(ls_request *request);
 const char *ls_request_message(const ls_request *request);
+/* Of its last exchange. */
+uint64_t ls_request_rows(const ls_request *request);
 /* After LS_REJECTED, until the request is used again. NULL if nothing was kept. */
 const ls_evidence *ls_request_evidence(const ls_request *request);
 /* Optional: the first exchange connects if this has not. */

@@ -138,7 +138,7 @@ LS_VECTORISED int64_t ls_find_not_finite(const double *values, int64_t count,
 }
 
 LS_VECTORISED int64_t ls_find_out_of_bounds(const ls_field *field, const double *values,
-                                            int64_t count) {
+                                            int64_t count, ls_dtype held_as) {
     const double *low = field->low, *high = field->high;
     if (!low) return -1;
     uint64_t any = 0;
@@ -146,6 +146,6 @@ LS_VECTORISED int64_t ls_find_out_of_bounds(const ls_field *field, const double 
         any |= -(uint64_t)(values[i] < low[i]) | -(uint64_t)(values[i] > high[i]);
     if (any)
         for (int64_t i = 0; i < count; i++)
-            if (values[i] < low[i] || values[i] > high[i]) return i;
+            if (ls_is_out_of_bounds(field, values, i, held_as)) return i;
     return -1;
 }

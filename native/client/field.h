@@ -27,6 +27,15 @@ const double *ls_unscale(const ls_field *field, const double *values, double *bl
 
 /* The index of the first offender, or -1. */
 int64_t ls_find_not_finite(const double *values, int64_t count, ls_dtype narrowed_to);
-int64_t ls_find_out_of_bounds(const ls_field *field, const double *values, int64_t count);
+int64_t ls_find_out_of_bounds(const ls_field *field, const double *values, int64_t count,
+                              ls_dtype held_as);
+
+/* A float32 field cannot hold most bounds, so there they are compared as float32. */
+static inline bool ls_is_out_of_bounds(const ls_field *field, const double *values, int64_t i,
+                                       ls_dtype held_as) {
+    if (held_as == LS_FLOAT32)
+        return (float)values[i] < (float)field->low[i] || (float)values[i] > (float)field->high[i];
+    return values[i] < field->low[i] || values[i] > field->high[i];
+}
 
 #endif

@@ -127,8 +127,9 @@ static ls_status check_copy(const ls_transfer *transfer, const ls_fill *fill, ls
                             const double *copy, ls_status verdict) {
     const ls_field *fields = transfer->binding->port->fields, *output = &fields[fill->output];
     int64_t count = cells.count * output->width;
-    int64_t at = ls_find_not_finite(copy, count, transfer->binding->views[fill->output].dtype);
-    if (at < 0) at = ls_find_out_of_bounds(output, copy, count);
+    ls_dtype dtype = transfer->binding->views[fill->output].dtype;
+    int64_t at = ls_find_not_finite(copy, count, dtype);
+    if (at < 0) at = ls_find_out_of_bounds(output, copy, count, dtype);
     if (at < 0) return LS_OK;
     char advice[LS_NAME_BYTES + 100];
     snprintf(

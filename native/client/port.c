@@ -58,8 +58,14 @@ ls_standing ls_port_standing(const ls_port *port) {
     return (ls_standing){port->exchanges, port->committed, port->generation, port->fallbacks};
 }
 
-int ls_port_observe(ls_port *port, ls_observation *observation) {
-    return ls_observations_take(&port->observations, observation);
+void ls_port_revoke(ls_port *port, uint64_t committed_before) {
+    port->committed = committed_before;
+}
+
+size_t ls_port_observe(ls_port *port, ls_observation *observations, size_t most) {
+    size_t count = 0;
+    while (count < most && ls_observations_take(&port->observations, &observations[count])) count++;
+    return count;
 }
 
 ls_rank_telemetry ls_port_telemetry(ls_port *port) {

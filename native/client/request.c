@@ -44,6 +44,10 @@ const char *ls_request_message(const ls_request *request) {
     return request->message;
 }
 
+uint64_t ls_request_rows(const ls_request *request) {
+    return request->transfer.identity.rows;
+}
+
 const ls_evidence *ls_request_evidence(const ls_request *request) {
     return request->evidence.rows ? &request->evidence : NULL;
 }
@@ -144,7 +148,7 @@ static void record(ls_request *request, const ls_reply *reply, ls_status status)
     ls_observation *costs = &request->costs;
     ls_lap(request, &costs->commit);
     costs->request = transfer->identity;
-    costs->status = status;
+    costs->rejected = status != LS_OK;
     costs->bypassed = (uint64_t)request->filling.bypassed;
     costs->fallbacks = status == LS_OK ? (uint64_t)transfer->fallen_count : 0;
     costs->input_bytes = transfer->layout.input_bytes;

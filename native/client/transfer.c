@@ -78,7 +78,7 @@ static ls_status blame(ls_transfer *transfer, const piece *part, int64_t at, dou
 static void mark_fallen(ls_transfer *transfer, const piece *part, const double *values) {
     const ls_field *field = part->field;
     for (int64_t i = 0; i < part->values; i++) {
-        if (values[i] >= field->low[i] && values[i] <= field->high[i]) continue;
+        if (!ls_is_out_of_bounds(field, values, i, part->view->dtype)) continue;
         uint8_t *fallen = &transfer->fallen[part->rows.first + i / field->width];
         transfer->fallen_count += !*fallen;
         *fallen = 1;
@@ -86,7 +86,7 @@ static void mark_fallen(ls_transfer *transfer, const piece *part, const double *
 }
 
 static ls_status check_bounds(ls_transfer *transfer, const piece *part, const double *values) {
-    int64_t at = ls_find_out_of_bounds(part->field, values, part->values);
+    int64_t at = ls_find_out_of_bounds(part->field, values, part->values, part->view->dtype);
     if (at < 0) return LS_OK;
     if (part->field->falls_back) return mark_fallen(transfer, part, values), LS_OK;
     double low = part->field->low[at], high = part->field->high[at];

@@ -7,7 +7,7 @@
 
 typedef enum {
     LS_SEAT_RANK, /* a solver rank's CPUs, which it lends while it waits */
-    LS_SEAT_POOL, /* CPUs of the host's own. A relay connects here */
+    LS_SEAT_POOL, /* CPUs of the host's own. A relay connects here. It needs 2 workers */
     /* Runs submitted requests that are evaluated one at a time. Such a model may be waiting for a
      * device, so it overlaps with the solver even where no core is spare. */
     LS_SEAT_BACKGROUND

@@ -2,7 +2,8 @@
  *
  * A home worker runs only while its rank lends it the core. It takes its own rank's job first, then
  * tiles of the oldest other job. A seat's further workers have cores that no rank stands on, so
- * they take that rank's jobs at any time. A pool's workers take any job at any time.
+ * they take that rank's jobs at any time. In a pool, the first worker only listens, and the others
+ * take any job at any time.
  *
  * A backend that owns threads waits for the node to drain, and no later job overtakes it.
  */
@@ -61,6 +62,7 @@ static bool better_left_to_another(const ls_worker *worker, const ls_connection 
         return backend->concurrent || backend->owns_threads || ls_is_lending(job) ||
                job->seat->role != LS_SEAT_RANK;
     /* Only the home worker hears the rank, and an uncut request would keep it from listening. */
+    if (worker == seat->workers && seat->role == LS_SEAT_POOL) return true;
     if (worker != seat->workers || backend->tile_rows) return false;
     for (uint32_t i = 1; i < seat->worker_count; i++)
         if (!seat->workers[i].job) return true;

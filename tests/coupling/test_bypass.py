@@ -228,3 +228,16 @@ def test_a_rule_that_cannot_work_is_refused(options, message):
     outputs = {"rate": Field(1, bounds=(0, None)), "free": 1}
     with pytest.raises(PlanError, match=message):
         Programme("p", same, {"T": 1, "Y": 3}, outputs, **options())
+
+
+def test_a_float32_field_may_hold_its_rounded_bound(tmp_path):
+    nut = Field(1, bounds=(0, 0.1))
+    keep = Programme(
+        "keep", lambda x: x[:, 0], {"x": 1, "nut": nut}, {"nut": nut}, fallback={"nut": "nut"}
+    )
+    with Longship.launch(keep, run_dir=tmp_path) as ship:
+        values = np.zeros(1, "f4")
+        for predicted in 0.1, 5.0:
+            ship.exchange("keep", {"x": np.array([predicted]), "nut": values})
+            assert values[0] == np.float32(0.1)
+        assert ship.fallbacks == {"keep": 1}

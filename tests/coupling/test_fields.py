@@ -1,6 +1,7 @@
 """Every layout of the solver's arrays gives what NumPy gives, and wrong ones change nothing."""
 
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -248,8 +249,11 @@ def test_a_binding_keeps_its_arrays_and_sees_new_values(ship):
 
 
 def shared_bytes(pid):
-    memfds = [fd for fd in Path(f"/proc/{pid}/fd").iterdir() if "memfd" in str(fd.readlink())]
-    return sum(fd.stat().st_blocks * 512 for fd in memfds)
+    total = 0
+    for fd in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):  # the host has just closed it
+            total += fd.stat().st_blocks * 512 * ("memfd" in str(fd.readlink()))
+    return total
 
 
 @pytest.mark.parametrize("empty", ["no rows", "no active cell"])

@@ -123,7 +123,7 @@ def test_with_profiling_off_no_process_reads_a_clock_counts_or_allocates(count_c
     _, deadline_clock, steady_allocations = steady
     assert steady_allocations == 0
     assert deadline_clock < 50  # once for each 50 ms that a busy machine stalls an exchange
-    assert sums.pop("exchanges") == 501  # part of each request's identity
+    assert sums.pop("exchanges") == sums.pop("committed") == 501  # part of each request's identity
     assert set(sums.values()) == {0}
     assert no_telemetry
     assert not (tmp_path / "run" / "telemetry.h5").exists()

@@ -1,5 +1,6 @@
 """submit, wait and cancel."""
 
+import multiprocessing
 import os
 import threading
 import time
@@ -73,9 +74,7 @@ def test_pending_outputs_may_not_overlap(ship):
     x, y = np.full(10, 4.0), np.zeros(20)
     pending = ship.submit("root", {"x": x, "y": y[::2]})
     for call in ship.submit, ship.exchange:
-        with pytest.raises(
-            FieldError, match="'y' overlaps the pending output 'y' of root at cell 1 "
-        ):
+        with pytest.raises(FieldError, match="'y' overlaps the pending output 'y' of root on "):
             call("gate", {"x": x, "y": y[5:15]})
     ship.exchange("gate", {"x": x, "y": y[1::2]})
     pending.wait()
@@ -178,3 +177,61 @@ def test_a_pinned_rank_overlaps_with_a_python_model_and_closing_cancels(tmp_path
     with pytest.raises(LongshipError, match="cancelled"):
         pending.wait()
     assert not f["y"].any()
+
+
+def test_a_request_that_waits_for_admission_already_holds_its_outputs(ship, gate):
+    pendings, f = [ship.submit("gate", fields(value)) for value in (-1, 1)], fields(2)
+    waiter = threading.Thread(target=lambda: pendings.append(ship.submit("gate", f)))
+    waiter.start()
+    eventually(lambda: len(ship._rigging._deck.claims.held) == 3)
+    with pytest.raises(FieldError, match="overlaps the pending output"):
+        ship.submit("root", f)
+    gate.open()
+    waiter.join(20)
+    for pending in pendings:
+        pending.wait()
+
+
+def test_pending_requests_are_limited_and_an_empty_exchange_frees_them(ship):
+    def descriptors():
+        return len(os.listdir(f"/proc/{ship.hosts[0].pid}/fd"))
+
+    before = descriptors()
+    pendings = [ship.submit("root", fields(1, 1)) for _ in range(256)]
+    with pytest.raises(FieldError, match="256 requests are pending"):
+        ship.submit("root", fields(1, 1))
+    for pending in pendings:
+        pending.wait()
+    assert descriptors() > before + 400
+    ship.exchange("root", fields(1, 0))
+    eventually(lambda: descriptors() <= before + 4)
+
+
+def test_a_fork_goes_ahead_while_another_thread_waits(ship, gate):
+    waiter = threading.Thread(target=ship.submit("gate", fields(-1)).wait)
+    waiter.start()
+    eventually(gate.holds)
+    child = multiprocessing.get_context("fork").Process(target=os._exit, args=(7,))
+    child.start()
+    child.join(20)
+    child.kill()
+    gate.open()
+    waiter.join(20)
+    assert child.exitcode == 7
+
+
+def test_another_programme_goes_on_while_one_core_evaluates(tmp_path, channel):
+    gate, allowed = Gate(tmp_path), os.sched_getaffinity(0)
+    gate.shut()
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        programmes = [Programme(name, gate, {"x": 1}, {"y": 1}) for name in "ab"]
+        with Longship.launch(programmes, run_dir=tmp_path, channel=channel, timeout=10) as ship:
+            ship.submit("a", fields(-1))
+            eventually(gate.holds)
+            admitted = ship.submit("b", f := fields(1))
+            gate.open()
+            admitted.wait()
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert f["y"][0] == 2

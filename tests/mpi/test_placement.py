@@ -8,7 +8,15 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import networks
 
-from longship import Field, Longship, LongshipError, PlanError, Programme, ResponseRejected
+from longship import (
+    Field,
+    Longship,
+    LongshipError,
+    PeerFailure,
+    PlanError,
+    Programme,
+    ResponseRejected,
+)
 
 pytestmark = pytest.mark.mpi(min_size=2)
 
@@ -100,6 +108,15 @@ def test_a_rank_that_submits_and_enters_a_collective_blocks_no_peer(
                 pending.wait()
             assert first.any()
             assert_array_equal(second, ship.comm.bcast(first))
+
+
+def test_an_empty_rank_hears_of_a_failure(world, folder, placement):
+    with pytest.raises((ZeroDivisionError, PeerFailure), match="no flame"):  # noqa: SIM117
+        with Longship.launch(PID, run_dir=folder, grace=60, **placement) as ship:
+            if ship.comm.rank == 0:
+                raise ZeroDivisionError("no flame")
+            while True:
+                ship.exchange("pid", {"x": np.empty(0), "y": np.empty(0)})
 
 
 def test_a_relay_that_waits_for_its_gil_is_no_timeout(node, folder):

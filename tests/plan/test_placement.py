@@ -37,8 +37,8 @@ def test_a_placement_without_solvers_is_refused(given, options, message):
 
 def test_a_dedicated_ranks_cpus_are_always_the_hosts():
     seats = plan_node([[0, 1, 2], [3]], replace(OPTIONS, dedicated=True)).seats
-    assert seats == (((0, 1, 2), 3, Role.POOL), ((3,), 1, Role.RANK))
-    assert plan_node([[0, 1], [3]], OPTIONS, over_mpi=True).seats == (((0, 1, 3), 3, Role.POOL),)
+    assert seats == (((0, 1, 2), 4, Role.POOL), ((3,), 1, Role.RANK))
+    assert plan_node([[0, 1], [3]], OPTIONS, over_mpi=True).seats == (((0, 1, 3), 4, Role.POOL),)
 
 
 @pytest.mark.parametrize("value", [True, -1, 1.5, [0, 1]])

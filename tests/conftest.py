@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.slurm import Cluster, why_no_cluster
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Ranks that pose as separate nodes talk over MPI's network layer.
@@ -12,3 +13,12 @@ os.environ.update(UCX_NET_DEVICES="lo", FI_TCP_IFACE="lo")
 def channel(request):
     """A test that uses this is part of the contract, which both channels keep."""
     return request.param
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A real Slurm cluster, shared by every test: leave no job behind in it."""
+    if reason := why_no_cluster():
+        pytest.skip(reason)
+    with Cluster() as started:
+        yield started

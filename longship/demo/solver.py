@@ -7,8 +7,9 @@ The caller supplies the rate. Each cell's update is the same arithmetic wherever
 its slab, so the result has the same bits on any number of ranks.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -97,6 +98,15 @@ class Flame:
         if temperature is None or fuel is None:
             return None
         return State(self.step, temperature, fuel)
+
+    def share(self) -> dict[str, Any]:
+        """This rank's part of the state, for a checkpoint."""
+        return {"step": self.step, "temperature": self.temperature, "fuel": self.fuel}
+
+    def resume(self, share: Mapping[str, Any]) -> None:
+        """In place, because an exchange may be bound to the arrays."""
+        self.step = share["step"]
+        self.temperature[:], self.fuel[:] = share["temperature"], share["fuel"]
 
     def _diffuse(self, field: Array, diffusivity: float) -> None:
         number = diffusivity * self.case.time_step / self.case.spacing**2

@@ -1,6 +1,7 @@
 """The collective start of a run. Rank 0 checks the plan, and orders one ModelHost a node."""
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +49,7 @@ class Underway:
     hosts: tuple[Host, ...]
     endpoints: dict[str, Endpoint]  # of this node's host. Without one, only the contracts count
     office: str
+    began: float  # by time.monotonic()
 
 
 def report(
@@ -184,7 +186,7 @@ def _order_hosts(voyage: Voyage, pickled: dict[str, bytes]) -> Underway | PlanEr
     if isinstance(verdict, PlanError):
         return verdict
     ready: HostReady = crew.node.bcast(answer) or first
-    return Underway(voyage, verdict, ready.endpoints, ready.office)
+    return Underway(voyage, verdict, ready.endpoints, ready.office, time.monotonic())
 
 
 def _judge_hosts(answers: list[tuple[str, Any]]) -> tuple[Host, ...] | PlanError:

@@ -1,10 +1,12 @@
 """`longship demo`"""
 
 import json
+import os
 import shlex
+import signal
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
@@ -34,21 +36,37 @@ def demo(ranks: int, run_dir: str | None, as_json: bool) -> None:
     """Burn a flame whose reaction rate comes from a trained network.
 
     Then burn it with the exact rate, and fail if the two speeds differ by more than 2%.
+
+    On SIGUSR1 it checkpoints, and exits with status 75. The same --run-dir then resumes it.
     """
+    requests: list[int] = []
+    signal.signal(signal.SIGUSR1, lambda number, _: requests.append(number))
     # -P: a checkout in the current folder must not hide the installed package.
     rank = [sys.executable, "-P", "-m", "longship.demo", *([run_dir] if run_dir else [])]
     with subprocess.Popen(
         mpiexec_command(ranks, rank), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
     ) as job:
-        result = _follow(job.stdout or [])
+        result = _follow(_passing_on(requests, job))
     if result is None or (job.returncode and result["ok"]):
         result = {"ok": False, "cause": f"the flame failed: mpiexec gave status {job.returncode}."}
     if as_json:
         click.echo(json.dumps(result, indent=2))
     elif "flame_speed" in result:
         click.echo(_summary(result))
+    if result.get("stopped"):
+        resume = _command("demo", "-n", str(ranks), "--run-dir", result["run_dir"])
+        click.echo(f"{result['cause']} To go on: {resume}", err=True)
+        sys.exit(os.EX_TEMPFAIL)
     if not result["ok"]:
         raise LongshipError(result["cause"])
+
+
+def _passing_on(requests: list[int], job: subprocess.Popen[str]) -> Iterator[str]:
+    """The job's lines. A stop request waits for one, as it would kill a rank that is starting."""
+    for line in job.stdout or []:
+        if requests and line.startswith(MARK + '{"stage"'):
+            job.send_signal(requests.pop())
+        yield line
 
 
 def _follow(lines: Iterable[str]) -> dict[str, Any] | None:
@@ -76,10 +94,13 @@ def _follow(lines: Iterable[str]) -> dict[str, Any] | None:
     return result
 
 
+def _command(*words: str) -> str:
+    # Under `make demo` the command is not on the user's path.
+    return shlex.join([sys.argv[0] if sys.argv[0].endswith("/longship") else "longship", *words])
+
+
 def _summary(result: dict[str, Any]) -> str:
     speed = result["flame_speed"]
-    # Under `make demo` the command is not on the user's path.
-    command = sys.argv[0] if sys.argv[0].endswith("/longship") else "longship"
     rows = {
         "Flame": f"{result['cells']:,} cells, {result['steps']:,} steps, {result['ranks']} rank"
         + "s" * (result["ranks"] != 1),
@@ -88,6 +109,6 @@ def _summary(result: dict[str, Any]) -> str:
         f"{result['error']:.3%} apart (limit {result['tolerance']:.0%})",
         "Data": result["data"],
         "Picture": result["picture"] or "not drawn. To get one: pip install matplotlib",
-        "Timings": shlex.join([command, "report", result["run_dir"]]),
+        "Timings": _command("report", result["run_dir"]),
     }
     return "\n".join(f"{name:<8} {text}" for name, text in rows.items())

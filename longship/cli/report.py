@@ -1,12 +1,17 @@
 """longship report"""
 
 import json
+import os
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
-from longship.cli.tables import amount, duration, number, print_table
+from longship.cli.page import page
+from longship.cli.tables import amount, counted, duration, number, print_table
+from longship.errors import LongshipError
+from longship.records.files import remedy, replacing
 from longship.records.report import REPORT, read_report
 from longship.records.run_folder import TELEMETRY
 from longship.records.telemetry import Telemetry, read_telemetry
@@ -20,20 +25,62 @@ _MEMORY = ("input", "output", "weight", "peak_receive", "peak_context", "peak_re
 @click.command()
 @click.argument("run_dir", type=click.Path(path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-def report(run_dir: Path, as_json: bool) -> None:
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write one self-contained page, instead of printing tables.",
+)
+def report(run_dir: Path, as_json: bool, html: Path | None) -> None:
     """Show a run's outcome and telemetry."""
     if run_dir.name in (REPORT, TELEMETRY):
         run_dir = run_dir.parent
     outcome = read_report(run_dir)
+    if not _is_sound(outcome):
+        raise LongshipError(f"{run_dir / REPORT} is damaged. Copy it from the run again.")
     telemetry = read_telemetry(run_dir / TELEMETRY) if (run_dir / TELEMETRY).exists() else None
+    if html:
+        _write_page(html, run_dir, page(run_dir.resolve(), outcome, telemetry))
     if as_json:
         # JSON has no NaN, which is the mean of no samples.
         tables = telemetry and asdict(
             telemetry, dict_factory=lambda items: {k: v if v == v else None for k, v in items}
         )
         print(json.dumps({**outcome, "telemetry": tables}, indent=2))
-        return
-    print(f"status: {outcome['status']}")
+    elif not html:
+        _print_report(outcome, telemetry)
+
+
+def _is_sound(outcome: dict[str, Any]) -> bool:
+    def maps_to(kind: type, mapping: Any) -> bool:
+        return isinstance(mapping, dict) and all(isinstance(v, kind) for v in mapping.values())
+
+    def is_host(host: Any) -> bool:
+        match host:
+            case {"node": str(), "pid": int()}:
+                return maps_to(str, host.get("backends", {}))
+        return False
+
+    match outcome:
+        case {"status": str(), "cause": str() | None, "ranks": int(), "hosts": list(hosts)}:
+            return all(map(is_host, hosts)) and maps_to(int, outcome.get("fallbacks", {}))
+    return False
+
+
+def _write_page(path: Path, run_dir: Path, text: str) -> None:
+    try:
+        target = Path(os.path.realpath(path))
+        records = [(run_dir / name).resolve() for name in (REPORT, TELEMETRY)]
+        if target in records or (path.exists() and not path.is_file()):
+            raise click.UsageError(f"the page may not replace {path}. Name a new file.")
+        with replacing(target) as draft:
+            draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise LongshipError(f"cannot write {path}: {error.strerror}. {remedy(error)}") from None
+    click.echo(f"wrote {path}", err=True)
+
+
+def _print_report(outcome: dict[str, Any], telemetry: Telemetry | None) -> None:
+    print(f"status: {outcome['status']}{', after a stop request' * bool(outcome.get('stopped'))}")
     if outcome["cause"]:
         print(f"cause: {outcome['cause']}")
     print(f"ranks: {outcome['ranks']}")
@@ -42,9 +89,7 @@ def report(run_dir: Path, as_json: bool) -> None:
         for name, backend in host.get("backends", {}).items():
             print(f"  {name}: {backend}")
     for name, cells in outcome.get("fallbacks", {}).items():
-        print(
-            f"fallbacks: {name}: {cells:,} out-of-bounds cell{'' if cells == 1 else 's'} replaced"
-        )
+        print(f"fallbacks: {name}: {counted(cells, 'out-of-bounds cell')} replaced")
     if telemetry:
         _print_telemetry(telemetry)
     else:

@@ -16,6 +16,10 @@ def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str
 def duration(seconds: float) -> str:
     if math.isnan(seconds):
         return "-"
+    if seconds == 0:
+        return "0"
+    if seconds >= 600:
+        return f"{seconds / 3600:.2f} h" if seconds >= 3600 else f"{seconds / 60:.1f} min"
     unit, factor = ("s", 1.0) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
     value = seconds * factor
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
@@ -30,3 +34,7 @@ def amount(size: float) -> str:
 
 def number(value: float) -> str:
     return "-" if math.isnan(value) else f"{value:,.1f}".removesuffix(".0")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

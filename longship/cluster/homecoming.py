@@ -1,11 +1,13 @@
 """The collective end of a sound run: dismiss the hosts, gather telemetry, write the records."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from longship.cluster.supervisor import Underway, report
 from longship.cluster.watchdog import announce
+from longship.records.files import remedy
 from longship.records.report import Cause
 from longship.records.run_folder import TELEMETRY
 from longship.records.telemetry import (
@@ -24,6 +26,7 @@ def come_home(run: Underway, rank_sums: Sums, stopped: bool) -> Telemetry | None
     """Once every rank has met. After an exception, abandon the voyage; otherwise end it."""
     voyage = run.voyage
     crew, options = voyage.crew, voyage.options
+    seconds = time.monotonic() - run.began
     host_sums = None
     if voyage.agent and voyage.berth.has_host:
         patience = max(options.timeout, 5.0)
@@ -36,7 +39,7 @@ def come_home(run: Underway, rank_sums: Sums, stopped: bool) -> Telemetry | None
     telemetry = None
     if options.profile_every:
         if gathered := crew.everyone.gather((rank_sums, host_sums)):
-            telemetry = _tabulate(run, gathered)
+            telemetry = _tabulate(run, gathered, seconds)
         telemetry = crew.everyone.bcast(telemetry)
     fallbacks: Any = crew.everyone.reduce(
         Counter({name: sums["fallbacks"] for name, sums in rank_sums.items()})
@@ -48,14 +51,20 @@ def come_home(run: Underway, rank_sums: Sums, stopped: bool) -> Telemetry | None
             more["stopped"] = True
         for name, cells in (+fallbacks).items():
             announce(f"{name}: the fallback replaced {cells} predictions that were out of bounds")
-        if telemetry:
-            write_telemetry(voyage.run_dir / TELEMETRY, telemetry)
-        report(voyage.run_dir, voyage.size, run.hosts, None, **more)
+        try:
+            if telemetry:
+                write_telemetry(voyage.run_dir / TELEMETRY, telemetry)
+            report(voyage.run_dir, voyage.size, run.hosts, None, **more)
+        except OSError as error:
+            raise voyage.give_up(
+                f"every rank finished, but the run's records could not be written to "
+                f"{voyage.run_dir}: {error.strerror}. {remedy(error)}"
+            ) from None
     voyage.meet()
     return telemetry
 
 
-def _tabulate(run: Underway, gathered: list[Any]) -> Telemetry:
+def _tabulate(run: Underway, gathered: list[Any], seconds: float) -> Telemetry:
     by_rank = [sums for sums, _ in gathered if sums]
     solver = tuple(
         from_sums(SolverTelemetry, {"programme": name, "rank": rank, **sums[name]})
@@ -83,4 +92,4 @@ def _tabulate(run: Underway, gathered: list[Any]) -> Telemetry:
         for rank, sums in enumerate(by_rank)
         for field, phases in sums[name].get("transport", {}).items()
     )
-    return Telemetry(run.voyage.options.profile_every, model, solver, transport)
+    return Telemetry(run.voyage.options.profile_every, model, solver, transport, seconds)

@@ -19,6 +19,7 @@ from longship.host.office import GetStates, Ping, SetStates, Standing
 from longship.plan.programme import Programme
 from longship.plan.stateful import Snapshot
 from longship.records.checkpoint import Share, read_checkpoint, write_checkpoint
+from longship.records.files import remedy
 from longship.records.values import checked_values
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def _write(aboard: Aboard, path: Path, own: Share) -> LongshipError | None:
         reason = getattr(error, "strerror", None) or repr(error)
         return LongshipError(
             f"the checkpoint {path} could not be written: {reason}. An earlier one of that name "
-            "is still whole. Make room, or choose another path."
+            f"is still whole. {remedy(error)}"
         )
     return None
 

@@ -6,56 +6,77 @@ and the command shows them.
 
 import json
 import sys
-import time
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from longship import Longship, PlanError, Programme
+from longship import Longship, LongshipError, PlanError, Programme
 from longship.demo import MARK
+from longship.demo.burn import Burn
 from longship.demo.case import Case
-from longship.demo.outcome import TOLERANCE, Outcome, Run
+from longship.demo.outcome import TOLERANCE, Outcome
 from longship.demo.solver import Flame
+from longship.records.files import remedy
 
-FRAMES = 10
-TICKS_A_FRAME = 10
+RATES = ("learned", "exact")
 
 
 def compare(case: Case, programme: Programme, run_dir: str | None) -> None:
     try:
         _burn_both(case, programme, run_dir)
-    except PlanError as refusal:
-        _tell(ok=False, cause=str(refusal))
+    except LongshipError as error:
+        _tell(ok=False, cause=str(error))
 
 
 def _burn_both(case: Case, programme: Programme, run_dir: str | None) -> None:
     with Longship.launch(programme, run_dir=run_dir, profile_every=100) as ship:
-        flame = Flame(case, ship.comm)
+        learned, exact = burns = [Burn(name, Flame(case, ship.comm)) for name in RATES]
+        checkpoint = ship.run_dir / "checkpoint.h5"
+        if ship.comm.bcast(checkpoint.exists()):
+            _resume(ship, checkpoint, burns)
+        flame = learned.flame
         fields = {"T": flame.temperature, "Y": flame.fuel, "rate": flame.rate}
         exchange = ship.bind(programme.name, fields)
-        learned = _burn(flame, "learned", lambda: exchange(time=flame.time, time_index=flame.step))
+        finished = _go(
+            ship, learned, lambda: exchange(time=flame.time, time_index=flame.step)
+        ) and _go(ship, exact, exact.flame.use_exact_rate)
+        if not finished:
+            ship.checkpoint(checkpoint, {burn.name: burn.share() for burn in burns})
+    if ship.comm.rank:
+        return
+    if not finished:
+        steps = {burn.name: burn.flame.step for burn in burns}
+        cause = f"stopped on request, after {sum(steps.values()):,} of {2 * case.steps:,} steps."
+        _tell(ok=False, stopped=True, cause=cause, steps_done=steps, run_dir=str(ship.run_dir))
+        return
+    backend = ship.hosts[0].backends[programme.name]
+    try:
+        _publish(Outcome(case, ship.comm.size, backend, learned.run, exact.run), ship.run_dir)
+    except OSError as error:
+        raise LongshipError(
+            f"the results could not be written to {ship.run_dir}: {error.strerror}. {remedy(error)}"
+        ) from None
+    checkpoint.unlink(missing_ok=True)
 
-        reference = Flame(case, ship.comm)
-        exact = _burn(reference, "exact", reference.use_exact_rate)
-        ranks, backend = ship.comm.size, ship.hosts[0].backends[programme.name]
-    if learned.frames:
-        _publish(Outcome(case, ranks, backend, learned, exact), ship.run_dir)
+
+def _resume(ship: Longship, checkpoint: Path, burns: list[Burn]) -> None:
+    saved = ship.restore(checkpoint)
+    if set(saved) != set(RATES):
+        raise PlanError(f"{checkpoint} is not the demo's. Choose another --run-dir.")
+    for burn in burns:
+        burn.resume(saved[burn.name])
 
 
-def _burn(flame: Flame, name: str, update_rate: Callable[[], object]) -> Run:
-    """Collective. Only rank 0's run has frames."""
-    began, steps, ticks = time.perf_counter(), flame.case.steps, FRAMES * TICKS_A_FRAME
-    frames = []
-    for tick in range(ticks + 1):
-        while flame.step < steps * tick // ticks:
-            update_rate()
-            flame.advance()
-        if tick % TICKS_A_FRAME == 0 and (frame := flame.gather()):
-            frames.append(frame)
-        if frames:
-            _tell(stage=f"{name} rate", step=flame.step, steps=steps)
-    return Run(frames, time.perf_counter() - began)
+def _go(ship: Longship, burn: Burn, update_rate: Callable[[], object]) -> bool:
+    """Collective. Whether it reached the end, and not a stop request."""
+    while not burn.is_over:
+        burn.tick(update_rate)
+        if ship.comm.rank == 0:
+            _tell(stage=f"{burn.name} rate", step=burn.flame.step, steps=burn.flame.case.steps)
+        if ship.stop_requested():
+            return False
+    return True
 
 
 def _publish(outcome: Outcome, run_dir: Path) -> None:

@@ -3,12 +3,11 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from longship.demo.case import Case
 from longship.demo.solver import State, flame_speed
-from longship.records.files import replacing
+from longship.records.values import creating
 
 FORMAT = 1
 TOLERANCE = 0.02
@@ -39,8 +38,8 @@ class Outcome:
     def save(self, path: Path) -> None:
         parameters = asdict(self.case)
         parameters.update(parameters.pop("mixture"))
-        with replacing(path) as draft, h5py.File(draft, "w", locking=False) as file:
-            file.attrs.update(format=FORMAT, ranks=self.ranks, backend=self.backend)
+        with creating(path, "flame", FORMAT) as file:
+            file.attrs.update(ranks=self.ranks, backend=self.backend)
             file.create_group("case").attrs.update(parameters)
             file["time"] = [frame.step * self.case.time_step for frame in self.learned.frames]
             for name, run in (("learned", self.learned), ("exact", self.exact)):

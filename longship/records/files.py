@@ -1,8 +1,9 @@
 """Writing a file so that a reader, or a crash, never sees half of it."""
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -16,4 +17,12 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(written.fileno())
         draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # which would hide why the draft could not be written
+            draft.unlink()
+
+
+def remedy(error: BaseException) -> str:
+    """For a write that failed."""
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return "Make room, or choose a folder on another disk."
+    return "Choose a folder that you may write to."

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from longship.errors import LongshipError
-from longship.records.files import replacing
+from longship.records.values import creating
 
 FORMAT = 1
 
@@ -77,6 +77,7 @@ class Telemetry:
     model: tuple[ModelTelemetry, ...]
     solver: tuple[SolverTelemetry, ...]
     transport: tuple[TransportTelemetry, ...] = ()
+    seconds: float = 0.0  # on rank 0, from the end of the launch to the close. 0 if unknown
 
 
 Row = TypeVar("Row", SolverTelemetry, ModelTelemetry, TransportTelemetry)
@@ -95,10 +96,8 @@ def from_sums(kind: type[Row], sums: Mapping[str, Any]) -> Row:
 
 
 def write_telemetry(path: Path, telemetry: Telemetry) -> None:
-    import h5py  # slow to import, and only one rank needs it
-
-    with replacing(path) as draft, h5py.File(draft, "w", locking=False) as file:
-        file.attrs.update(format=FORMAT, profile_every=telemetry.profile_every)
+    with creating(path, "telemetry", FORMAT) as file:
+        file.attrs.update(profile_every=telemetry.profile_every, seconds=telemetry.seconds)
         for table in "model", "solver", "transport":
             rows = getattr(telemetry, table)
             for column in fields(rows[0]) if rows else ():
@@ -117,6 +116,7 @@ def read_telemetry(path: Path) -> Telemetry:
                 _read_table(ModelTelemetry, file["model"]),
                 _read_table(SolverTelemetry, file["solver"]),
                 _read_table(TransportTelemetry, file["transport"]) if "transport" in file else (),
+                float(file.attrs.get("seconds", 0.0)),
             )
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise LongshipError(

@@ -49,7 +49,8 @@ def test_one_exchange_in_n_is_sampled_on_both_sides(profiled):
 
 def test_the_file_is_plain_versioned_hdf5(profiled):
     with h5py.File(profiled.run_dir / "telemetry.h5") as file:
-        assert dict(file.attrs) == {"format": 1, "profile_every": 5}
+        assert (file.attrs["format"], file.attrs["profile_every"]) == (1, 5)
+        assert file.attrs["seconds"] == profiled.telemetry.seconds > 23 * 0.004
         assert list(file["solver/programme"].asstr()) == ["slow", "un/used"]
         assert file["solver/commit_seconds"][0] == profiled.telemetry.solver[0].commit_seconds
         assert file["model/samples"][0] == 4

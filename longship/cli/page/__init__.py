@@ -1,0 +1,37 @@
+"""A run's report as one HTML page, with no script and nothing to fetch."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from longship.cli.page.markup import Markup, tag
+from longship.cli.page.outcome import header, hosts, state_of, troubles
+from longship.cli.page.style import STYLE
+from longship.cli.page.timings import timings
+from longship.records.telemetry import Telemetry
+
+_PREAMBLE = Markup("""
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+""")
+
+
+def page(run_dir: Path, report: Mapping[str, Any], telemetry: Telemetry | None) -> str:
+    title = tag("title", f"Longship run {run_dir.name}: {state_of(report)}")
+    head = tag("head", _PREAMBLE, title, tag("style", Markup(STYLE)))
+    body = tag(
+        "body",
+        header(run_dir, report),
+        troubles(run_dir, report),
+        timings(telemetry) if telemetry else None,
+        hosts(run_dir, report),
+        None if telemetry else _no_timings(report["status"] == "ok"),
+    )
+    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
+
+
+def _no_timings(closed_cleanly: bool) -> Markup:
+    why = "This run was not profiled." if closed_cleanly else "Timings are saved at a clean close."
+    remedy = tag("code", "Longship.launch(..., profile_every=100)")
+    return tag("section", tag("h2", "No timings"), tag("p", f"{why} To take them: ", remedy))

@@ -1,0 +1,152 @@
+"""A breakdown, drawn. Bars are plain boxes, so they follow the page's width and print."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from longship.cli import tables
+from longship.cli.page.breakdown import Breakdown, Member
+from longship.cli.page.markup import Content, Markup, joined, table, tag
+from longship.cli.tables import number
+
+_MOST_BARS = 24
+_MOST_COLUMNS = 128
+_SLOWEST = 5
+_COLOURS = 5
+
+
+def colour(index: int, palette: str = "stage") -> str:
+    return f"{palette}{index % _COLOURS}"
+
+
+def duration(seconds: float) -> str:
+    return tables.duration(seconds).replace("us", "\N{MICRO SIGN}s")
+
+
+def percent(part: float, whole: float) -> str:
+    share = part / whole if whole else 0.0
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def key(shade: str, name: str) -> Markup:
+    return tag("span.key", tag(f"i.{shade}"), tag("span", name))
+
+
+def bar(parts: Iterable[tuple[str, float, str]], whole: float) -> Markup:
+    """Each part is a shade, a size and a tip."""
+    boxes = (
+        tag(f"i.{shade}", style=_size("width", size, whole), title=tip)
+        for shade, size, tip in parts
+    )
+    return tag("div.bar", boxes)
+
+
+def tiles(*figures: tuple[str, str, Content]) -> Markup:
+    """Each figure is a name, a value and a remark."""
+    return tag(
+        "div.tiles",
+        (
+            tag("div", tag("small", name), tag("b", value), tag("small", remark))
+            for name, value, remark in figures
+        ),
+    )
+
+
+def by_stage(breakdown: Breakdown) -> Markup:
+    whole, rows = breakdown.total.mean, []
+    several = len(breakdown.members) > 1
+    for index, (name, meaning) in enumerate(breakdown.stages.items()):
+        spread = breakdown.stage(index)
+        row = [
+            joined(key(colour(index), name), tag("small", meaning)),
+            bar([(colour(index), spread.mean, name)], whole),
+            percent(spread.mean, whole),
+            duration(spread.mean),
+        ]
+        if several:
+            holder = f"{breakdown.noun} {spread.holder}" if spread.most > spread.least else ""
+            row += [*map(duration, (spread.least, spread.median, spread.most)), holder]
+        rows.append(row)
+    spreads = ["least", "median", "most", "most on"] * several
+    return tag("div.stages", table(["stage", "", "share", "mean", *spreads], rows, words=2))
+
+
+def by_member(breakdown: Breakdown) -> Markup | None:
+    members, noun = breakdown.members, breakdown.noun
+    if len(members) == 1:
+        return None
+    legend = tag("div.legend", (key(colour(n), name) for n, name in enumerate(breakdown.stages)))
+    heading = tag("div.heading", tag("h4", f"By {noun}"), legend)
+    if len(members) <= _MOST_BARS:
+        return joined(heading, _bars(breakdown, members))
+    slowest = sorted(members, key=lambda member: -member.total)[:_SLOWEST]
+    return joined(
+        heading,
+        _columns(breakdown),
+        tag("h4", f"The {_SLOWEST} slowest {noun}s"),
+        _bars(breakdown, slowest),
+    )
+
+
+def _bars(breakdown: Breakdown, members: Sequence[Member]) -> Markup:
+    longest, largest = breakdown.total.most, breakdown.load.most
+    rows = (
+        [
+            breakdown.name(member),
+            bar(
+                (
+                    (colour(n), seconds, f"{name}: {duration(seconds)}")
+                    for n, (name, seconds) in enumerate(
+                        zip(breakdown.stages, member.stages, strict=True)
+                    )
+                ),
+                longest,
+            ),
+            duration(member.total),
+            bar([("rest", member.load, breakdown.load_name)], largest),
+            number(round(member.load)),
+        ]
+        for member in members
+    )
+    return tag("div.members", table(["", "", "time", "", breakdown.load_name], rows, words=2))
+
+
+def _columns(breakdown: Breakdown) -> Markup:
+    """A column shows the worst of its group, as a mean would hide the one that all wait for."""
+    members, noun = breakdown.members, breakdown.noun
+    total, load = breakdown.total, breakdown.load
+    size = math.ceil(len(members) / _MOST_COLUMNS)
+    groups = [members[first : first + size] for first in range(0, len(members), size)]
+    times, loads = [], []
+    for group in groups:
+        slowest = max(group, key=lambda member: member.total)
+        stack = (
+            tag(f"i.{colour(n)}", style=_size("height", seconds, total.most))
+            for n, seconds in enumerate(slowest.stages)
+        )
+        tip = f"{breakdown.name(slowest)}: {duration(slowest.total)}"
+        times.append(tag("div", stack, title=tip))
+        largest = max(group, key=lambda member: member.load)
+        box = tag("i.rest", style=_size("height", largest.load, load.most))
+        tip = f"{breakdown.name(largest)}: {number(largest.load)} {breakdown.load_name}"
+        loads.append(tag("div", box, title=tip))
+    ticks = (
+        tag("span", str(groups[n][0].number), style=_size("left", n, len(groups)))
+        for n in range(0, len(groups) * 15 // 16, math.ceil(len(groups) / 8))
+    )
+    grouped = f"Each column shows the worst of {size} {noun}s. " * (size > 1)
+    return tag(
+        "figure",
+        _plot("time", times, duration(total.most), total.imbalance),
+        _plot("load", loads, f"{number(round(load.most))} {breakdown.load_name}", load.imbalance),
+        tag("div.ticks", ticks),
+        tag("figcaption", f"{grouped}The dashed line is the mean of all {noun}s."),
+    )
+
+
+def _plot(kind: str, columns: Sequence[Markup], top: str, imbalance: float) -> Markup:
+    mean = tag("span.mean", style=_size("bottom", 1.0, imbalance))
+    return tag(f"div.plot.{kind}", tag("span.top", top), tag("span.zero", "0"), columns, mean)
+
+
+def _size(side: str, part: float, whole: float) -> str:
+    return f"{side}:{100 * part / whole if whole else 0:.2f}%"

@@ -1,0 +1,111 @@
+"""The page's sections on how a run ended. They need no telemetry."""
+
+import os
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from longship.cli.page.markup import Content, Markup, folded, table, tag
+from longship.cli.tables import counted
+from longship.records.report import UNFINISHED
+
+_MOST_SHOWN = 8
+_QUOTED_LINES, _QUOTED_BYTES = 20, 8192
+_MEANINGS = {
+    "ok": "Every rank closed its ship.",
+    "stopped": "It closed cleanly after a stop request, so it may have more to do.",
+    "unfinished": "It is still going, or no process could record why it ended. If the job is over, "
+    "look in its log for a time limit, a lost node, a full disk or the out-of-memory killer.",
+}
+
+
+def state_of(report: Mapping[str, Any]) -> str:
+    if report["cause"] == UNFINISHED:
+        return "unfinished"
+    return (
+        "stopped" if report["status"] == "ok" and report.get("stopped") else str(report["status"])
+    )
+
+
+def header(run_dir: Path, report: Mapping[str, Any]) -> Markup:
+    state = state_of(report)
+    shade = {"ok": "good", "failed": "bad"}.get(state, "middling")
+    size = f"{counted(report['ranks'], 'rank')}, {counted(len(report['hosts']), 'host')}. "
+    return tag(
+        "header",
+        tag("h1", tag("span", f"Longship run {run_dir.name}"), tag(f"span.state.{shade}", state)),
+        tag("p", size, _MEANINGS.get(state)),
+        tag("p.note", tag("code", str(run_dir))),
+    )
+
+
+def troubles(run_dir: Path, report: Mapping[str, Any]) -> Iterator[Markup]:
+    if report["cause"] not in (None, UNFINISHED):
+        first, _, rest = report["cause"].partition("\n")
+        yield tag(
+            "section.cause",
+            tag("h2", "First cause"),
+            tag("p.first", first),
+            tag("pre", rest) if rest else None,
+            tag("p.note", "Any later error in the job's log is a consequence of this one."),
+        )
+    if fallbacks := report.get("fallbacks"):
+        rows = ([name, f"{cells:,}"] for name, cells in fallbacks.items())
+        headings = ["programme", "predictions that were out of bounds, and replaced"]
+        yield tag("section", tag("h2", "Fallbacks"), table(headings, rows))
+    if captures := sorted((run_dir / "captures").glob("[!.]*.h5")):
+        commands = [shlex.join(["longship", "replay", str(path)]) for path in captures]
+        yield tag(
+            "section",
+            tag("h2", "Rejected requests"),
+            tag("p", "Each can be evaluated again without the solver."),
+            tag("pre", "\n".join(commands[:_MOST_SHOWN])),
+            _more(len(captures), "in the same folder"),
+        )
+
+
+def hosts(run_dir: Path, report: Mapping[str, Any]) -> Markup:
+    return tag("section", tag("h2", "Hosts"), _processes(report["hosts"]), _output(run_dir))
+
+
+def _processes(listed: list[dict[str, Any]]) -> Iterator[Content]:
+    if not listed:
+        yield tag("p", "The run ended before its hosts were ready, or they are still starting.")
+        return
+    # Nodes differ only if their processors do, and then it is worth seeing.
+    runners: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for host in listed:
+        for programme_and_backend in host.get("backends", {}).items():
+            runners[programme_and_backend].append(host["node"])
+    backends = (
+        [*how, ", ".join(nodes) if len(nodes) <= _MOST_SHOWN else counted(len(nodes), "node")]
+        for how, nodes in runners.items()
+    )
+    yield table(["programme", "backend", "on"], backends, words=3)
+    rows = ([str(n), host["node"], str(host["pid"])] for n, host in enumerate(listed))
+    yield folded("Every host's node and process", table(["host", "node", "pid"], rows, words=3))
+
+
+def _output(run_dir: Path) -> Iterator[Content]:
+    """Hosts that printed the same are shown once."""
+    logs: dict[str, list[str]] = defaultdict(list)
+    for path in sorted(run_dir.glob("host-*.log"), key=lambda path: (len(path.name), path)):
+        with suppress(OSError), path.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _QUOTED_BYTES))
+            if text := log.read().decode(errors="replace").rstrip():
+                logs["\n".join(text.splitlines()[-_QUOTED_LINES:])].append(path.name)
+    for text, (name, *alike) in list(logs.items())[:_MOST_SHOWN]:
+        others = f", and of {len(alike):,} more like it" if alike else ""
+        yield tag("h4", f"The end of {name}{others}"), tag("pre", text)
+    yield _more(len(logs), "in the run's folder")
+
+
+def _more(count: int, where: str) -> Markup | None:
+    return (
+        tag("p.note", f"And {count - _MOST_SHOWN:,} more, {where}.")
+        if count > _MOST_SHOWN
+        else None
+    )

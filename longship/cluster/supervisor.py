@@ -20,8 +20,8 @@ from longship.plan.orders import Endpoint, HostOrder, HostReady
 from longship.plan.placement import Berth, Node, place
 from longship.plan.programme import Programme
 from longship.plan.resources import plan_node
-from longship.records.report import UNFINISHED, Cause, write_report
-from longship.records.run_folder import open_run_folder
+from longship.records.report import UNFINISHED, Cause, amend_report, write_report
+from longship.records.run_folder import open_run_folder, unwritable
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -176,12 +176,16 @@ def _order_hosts(voyage: Voyage, pickled: dict[str, bytes]) -> Underway | PlanEr
         answers = [(node, answer) for node, answer in answers if answer is not None]
         verdict, first = _judge_hosts(answers), answers[0][1]
         refused = isinstance(verdict, PlanError)
-        report(
-            voyage.run_dir,
-            voyage.size,
-            () if refused else verdict,
-            str(verdict) if refused else UNFINISHED,
-        )
+        try:
+            report(
+                voyage.run_dir,
+                voyage.size,
+                () if refused else verdict,
+                str(verdict) if refused else UNFINISHED,
+            )
+        except OSError as error:
+            verdict = verdict if refused else unwritable(voyage.run_dir, error)
+            amend_report(voyage.run_dir, Cause("failed", str(verdict)), voyage.size)
     verdict, first = crew.everyone.bcast((verdict, first))
     if isinstance(verdict, PlanError):
         return verdict

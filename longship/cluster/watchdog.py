@@ -33,6 +33,7 @@ from longship.cluster.watched_process import (
     launchers_above,
     sruns_of_this_job,
 )
+from longship.records.files import remedy
 from longship.records.report import Cause, claim_first_cause, claimed_cause
 from longship.records.roll import Roll
 
@@ -96,8 +97,15 @@ class _Watchdog:
         log = self._run_dir / f"host-{watch.node_index}.log"
         self._host = None
         if watch.host_control is not None:
-            self._host = WatchedHost(watch.node, log, watch.host_control, min(watch.timeout, 1.0))
-            self._add_peer(self._host.alarm)
+            try:
+                patience = min(watch.timeout, 1.0)
+                self._host = WatchedHost(watch.node, log, watch.host_control, patience)
+                self._add_peer(self._host.alarm)
+            except OSError as error:
+                advice = f" {remedy(error)}" if error.filename else ""
+                self._fail(
+                    Cause("failed", f"no ModelHost could start on {watch.node}: {error}.{advice}")
+                )
 
     def _watch_signals(self) -> None:
         signals, self._signal_writer = socket.socketpair()

@@ -21,6 +21,14 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
+def overwrite(path: Path, text: str) -> None:
+    """For a disk with no room for a draft: the blocks that the file has may be enough."""
+    with path.open("r+b", buffering=0) as file:
+        data = text.encode().ljust(path.stat().st_size)
+        os.posix_fallocate(file.fileno(), 0, len(data))  # so that the write cannot stop half way
+        file.write(data)
+
+
 def remedy(error: BaseException) -> str:
     """For a write that failed."""
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

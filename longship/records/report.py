@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from longship.errors import LongshipError
-from longship.records.files import replacing
+from longship.records.files import overwrite, replacing
 
 FORMAT = 1
 REPORT = "report.json"
@@ -76,5 +76,9 @@ def amend_report(run_dir: Path, cause: Cause, ranks: int) -> None:
         report = read_report(run_dir)
     except LongshipError:
         report = {"ranks": ranks, "hosts": []}
-    with suppress(OSError):
-        write_report(run_dir, {**report, "status": cause.status, "cause": cause.text})
+    report = {"format": FORMAT, **report, "status": cause.status, "cause": cause.text}
+    try:
+        write_report(run_dir, report)
+    except OSError:
+        with suppress(OSError):
+            overwrite(run_dir / REPORT, json.dumps(report, indent=2) + "\n")

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from longship.errors import PlanError
+from longship.records.files import remedy
 from longship.records.report import FIRST_CAUSE, UNFINISHED, write_report
 
 TELEMETRY = "telemetry.h5"
@@ -23,11 +24,13 @@ def open_run_folder(given: str | os.PathLike[str] | None, ranks: int) -> Path:
             run_dir, {"status": "failed", "cause": UNFINISHED, "ranks": ranks, "hosts": []}
         )
     except (OSError, TypeError, ValueError) as error:
-        raise PlanError(
-            f"the run folder {given or 'runs'} cannot be written: {error}. "
-            "Pass a run_dir that you may write to."
-        ) from None
+        raise unwritable(given or "runs", error) from None
     return run_dir
+
+
+def unwritable(run_dir: object, error: Exception) -> PlanError:
+    reason = getattr(error, "strerror", None) or error
+    return PlanError(f"the run folder {run_dir} cannot be written: {reason}. {remedy(error)}")
 
 
 def _next_numbered(parent: Path) -> Path:

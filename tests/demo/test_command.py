@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 
@@ -37,10 +38,70 @@ def run(*arguments, cwd, **options):
     return subprocess.run([sys.executable, *arguments], cwd=cwd, text=True, timeout=200, **options)
 
 
-def test_the_whole_demo(tmp_path):
-    done = run("-m", "longship", "demo", "--json", "--run-dir=-a flame", cwd=tmp_path)
+DEMO = ["-m", "longship", "demo", "--json", "--run-dir=-a flame"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    done = run(*DEMO, cwd=folder)
     assert done.returncode == 0, done.stderr
-    result, folder = json.loads(done.stdout), tmp_path / "-a flame"
+    return done, folder / "-a flame"
+
+
+def stop_during(stage, cwd):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, *DEMO], cwd=cwd, text=True, **pipes) as demo:
+        next(line for line in demo.stderr if line.startswith(stage))
+        demo.send_signal(signal.SIGUSR1)
+        printed, said = demo.communicate(timeout=100)
+    assert demo.returncode == 75, said
+    assert f"To go on: longship demo -n 2 --run-dir '{cwd}/-a flame'" in said
+    return json.loads(printed)["steps_done"]
+
+
+def test_stopped_twice_it_ends_with_the_same_bits(unbroken, tmp_path):
+    first, second = stop_during("learned", tmp_path), stop_during("exact", tmp_path)
+    assert 0 == first["exact"] < first["learned"] < second["learned"]
+    assert second["exact"] > 0
+    assert json.loads((tmp_path / "-a flame/report.json").read_text())["stopped"] is True
+
+    refused = run(*DEMO, "-n", "1", cwd=tmp_path)
+    assert refused.returncode == 1
+    assert "written by 2 solver ranks" in json.loads(refused.stdout)["cause"]
+    assert "Traceback" not in refused.stderr
+
+    done = run(*DEMO, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "learned rate" not in done.stderr
+    assert not (tmp_path / "-a flame/checkpoint.h5").exists()
+    with (
+        h5py.File(tmp_path / "-a flame/flame.h5") as ours,
+        h5py.File(unbroken[1] / "flame.h5") as its,
+    ):
+        for name in (
+            "time",
+            "learned/temperature",
+            "learned/fuel",
+            "exact/temperature",
+            "exact/fuel",
+        ):
+            assert ours[name][:].tobytes() == its[name][:].tobytes()
+
+
+def test_a_stop_request_before_the_ranks_have_started_waits_for_them(tmp_path):
+    early = "lambda ranks, argv: signal.raise_signal(signal.SIGUSR1) or real(ranks, argv)"
+    driver = (
+        f"import signal\n{SMALL.replace('main()', f'module.mpiexec_command = {early}; main()')}"
+    )
+    done = run("-c", driver, MODEL, "demo", cwd=tmp_path)
+    assert done.returncode == 75, done.stderr
+    assert (tmp_path / "runs/0001/checkpoint.h5").exists()
+
+
+def test_the_whole_demo(unbroken):
+    done, folder = unbroken
+    result = json.loads(done.stdout)
     assert result["backend"].startswith("fused")
     assert 0 < result["error"] < 0.002
     assert 4 <= len(done.stderr.splitlines()) <= 12

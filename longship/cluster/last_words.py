@@ -6,6 +6,8 @@ import sys
 from types import TracebackType
 from typing import TypeVar
 
+from longship.errors import PlanError
+
 _Error = TypeVar("_Error", bound=BaseException)
 _MARK = "_longship_last_words"
 
@@ -24,6 +26,11 @@ def on_escape(error: _Error, *, silent: bool, die_after: float | None) -> _Error
     return error
 
 
+def with_last_words_of(marked: BaseException, error: _Error) -> _Error:
+    silent, die_after = vars(marked)[_MARK]
+    return on_escape(error, silent=silent, die_after=die_after)
+
+
 class _Hook:
     def __init__(self) -> None:
         self._previous = sys.excepthook
@@ -32,7 +39,9 @@ class _Hook:
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
         silent, die_after = vars(error).get(_MARK, (False, None))
-        if not silent:
+        if not silent and isinstance(error, PlanError) and not hasattr(sys, "ps1"):
+            print(f"longship: PlanError: {error}", file=sys.stderr)  # our frames would only hide it
+        elif not silent:
             self._previous(kind, error, trace)
         if die_after is not None:
             _die(die_after)

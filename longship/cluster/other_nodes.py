@@ -11,7 +11,8 @@ from longship.records.report import Cause, amend_report, claimed_cause
 from longship.records.roll import Roll
 
 _LOOKS_A_SECOND = 200  # by all nodes together, to spare the file system
-_ROLL_CALL_SECONDS = 0.75
+_ROLL_CALL_SECONDS = 0.5
+_BEATS_A_LIMIT, _LONGEST_BEAT = 20, 5.0
 
 
 class OtherNodes:
@@ -21,7 +22,7 @@ class OtherNodes:
         self._neighbour = (index + 1) % count
         self._next_look = 0.0
         self._last_entry: tuple[str, int] | None = None
-        self._silence = 0.0
+        self._silence = self._since_beat = 0.0
 
     def news(self) -> Cause | None:
         """The first cause, if another node has claimed one."""
@@ -33,6 +34,10 @@ class OtherNodes:
 
     def stalled(self, passed: float, limit: float) -> Cause | None:
         """Shows that this node is alive, and looks whether the next one is."""
+        self._since_beat += passed
+        if self._since_beat < min(limit / _BEATS_A_LIMIT, _LONGEST_BEAT):
+            return None
+        passed, self._since_beat = self._since_beat, 0.0
         self._roll.beat()
         entry = self._roll.entry(self._neighbour) or self._last_entry
         self._silence = self._silence + passed if entry == self._last_entry else 0.0

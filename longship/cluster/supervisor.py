@@ -1,5 +1,6 @@
 """The collective start of a run. Rank 0 checks the plan, and orders one ModelHost a node."""
 
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from longship.cluster.agent import Agent
-from longship.cluster.last_words import on_escape
+from longship.cluster.last_words import on_escape, with_last_words_of
 from longship.cluster.lifeline import Lifeline
 from longship.cluster.mpi import Crew, wait_for
 from longship.cluster.voyage import Voyage
@@ -25,6 +26,8 @@ from longship.records.run_folder import open_run_folder, unwritable
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
+
+_REFUSED, _REFUSAL_PATIENCE = "the plan was refused on ", 0.5
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ def set_out(comm: "Intracomm", plan: Plan | PlanError, patience: float) -> Under
     except BaseException as error:
         voyage.blame(error)
         voyage.abandon()
+        if isinstance(error, PeerFailure) and str(error).startswith(_REFUSED):
+            raise with_last_words_of(error, PlanError(*error.args)) from None
         raise
     if isinstance(answer, PlanError):
         voyage.end()
@@ -168,7 +173,9 @@ def _order_hosts(voyage: Voyage, pickled: dict[str, bytes]) -> Underway | PlanEr
         answer = voyage.agent.ask_host(order, voyage.lifeline, options.startup_timeout, late)
         if isinstance(answer, Cause):
             raise voyage.failure(answer)
-    voyage.meet()
+    # Other nodes may take long to load what has been refused here.
+    if not voyage.meet(_REFUSAL_PATIENCE if isinstance(answer, PlanError) else math.inf):
+        raise voyage.give_up(f"{_REFUSED}{crew.node_name}: {answer}")
 
     verdict: Any = None
     first = None

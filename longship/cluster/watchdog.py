@@ -31,13 +31,13 @@ from longship.cluster.watched_process import (
     WatchedProcess,
     WatchedRank,
     launchers_above,
-    sruns_of_this_job,
+    launchers_of_this_job,
 )
 from longship.records.files import remedy
 from longship.records.report import Cause, claim_first_cause, claimed_cause
 from longship.records.roll import Roll
 
-_TICK = 0.25
+_TICK = 0.1
 _LAST_RITES = 1.0  # for a killed process to go
 
 
@@ -118,10 +118,12 @@ class _Watchdog:
     def _watch_launchers(self) -> list[WatchedProcess]:
         launchers = launchers_above(self._watch.pids[0][1], self._watch.node)
         for launcher in launchers:
-            with suppress(OSError):  # before Linux 5.3, its ranks' deaths are the only sign
+            if launcher.descriptor is not None:
                 ended = partial(self._launcher_ended, launcher)
-                self._selector.register(os.pidfd_open(launcher.pid), selectors.EVENT_READ, ended)
-        return launchers + (sruns_of_this_job(self._watch.node) if self._watch.stall_limit else [])
+                self._selector.register(launcher.descriptor, selectors.EVENT_READ, ended)
+        return launchers + (
+            launchers_of_this_job(self._watch.node) if self._watch.stall_limit else []
+        )
 
     def run(self) -> None:
         doomed = self._alive
@@ -132,7 +134,7 @@ class _Watchdog:
                     break
                 if now >= self._last_tick + _TICK:
                     # A longer gap means that the whole job was suspended.
-                    passed, self._last_tick = min(now - self._last_tick, 4 * _TICK), now
+                    passed, self._last_tick = min(now - self._last_tick, 0.5), now
                     self._look_around(passed)
                     continue
                 next_look = self._last_tick + _TICK

@@ -1,8 +1,10 @@
 """Ranks and launchers, as a watchdog sees them. None is its child."""
 
+import fcntl
 import mmap
 import os
 import signal
+import struct
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,14 +13,18 @@ from longship.records.report import Cause
 
 _LAUNCHERS = ("mpiexec", "mpirun", "hydra_pmi_proxy", "prterun", "prted", "orterun", "orted")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")
 # Ranks that wait for a stopped one are idle too, and must not be blamed before it.
-_IDLE_MARGIN = 1.0
+_IDLE_MARGIN = 2.0
 
 
 class WatchedProcess:
     def __init__(self, pid: int, title: str) -> None:
         self.pid, self.title = pid, title
         self._stopped_for = 0.0
+        self.descriptor: int | None = None  # readable once it has ended
+        with suppress(OSError):  # Linux has these from 5.3
+            self.descriptor = os.pidfd_open(pid)
 
     def stalled(self, passed: float, limit: float) -> Cause | None:
         stopped = children.process_status(self.pid)[:1] in (["T"], ["t"])
@@ -55,15 +61,22 @@ class WatchedRank(WatchedProcess):
 
     def fate(self) -> tuple[Cause, bool]:
         """Once it has died: why, and whether that may only have followed from another death."""
-        # The launcher may have reaped it already.
         zombie = children.process_status(self.pid)
-        status = int(zombie[-1]) if zombie else self.last_signal
+        status = int(zombie[-1]) if zombie else self._status_once_reaped() or self.last_signal
         if os.WTERMSIG(status) == signal.SIGKILL and self.last_signal in children.CANCELLING:
             status = self.last_signal
         if not status:
             return Cause("failed", f"{self.title} ended without closing its ship"), True
         cause = Cause(children.outcome_of(status), f"{self.title} {children.how_it_ended(status)}")
         return cause, os.WTERMSIG(status) not in _CRASHES
+
+    def _status_once_reaped(self) -> int:
+        """Linux keeps it from 6.15."""
+        info = bytearray(_PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0))
+        if self.descriptor is not None:
+            with suppress(OSError):
+                fcntl.ioctl(self.descriptor, _PIDFD_GET_INFO, info)
+        return int(_PIDFD_INFO.unpack(info)[1])
 
 
 def launchers_above(pid: int, node: str) -> list[WatchedProcess]:
@@ -75,16 +88,16 @@ def launchers_above(pid: int, node: str) -> list[WatchedProcess]:
     return found
 
 
-def sruns_of_this_job(node: str) -> list[WatchedProcess]:
-    """They are no ancestors of the ranks, and may be those of other steps."""
+def launchers_of_this_job(node: str) -> list[WatchedProcess]:
+    """Under Slurm they are no ancestors of the ranks. They may be those of other steps."""
     mark = f"SLURM_JOB_ID={os.environ.get('SLURM_JOB_ID')}".encode()
     found = []
     for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
         with suppress(OSError):
-            if _name_of(pid) == "srun" and mark in Path(f"/proc/{pid}/environ").read_bytes().split(
-                b"\0"
-            ):
-                found.append(WatchedProcess(pid, f"the launcher srun (pid {pid}) on {node}"))
+            if not (name := _name_of(pid)).startswith(("srun", *_LAUNCHERS)):
+                continue
+            if mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                found.append(WatchedProcess(pid, f"the launcher {name} (pid {pid}) on {node}"))
     return found
 
 

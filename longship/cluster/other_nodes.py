@@ -1,10 +1,11 @@
 """The other nodes, as a watchdog sees them: with neither MPI nor any rank's help.
 
 When a rank dies, the launcher soon kills the rest, and every watchdog sees a death. So each says
-what it saw first and when, and the earliest is the cause. If a node says nothing, it went first.
+what it saw first and when, and the earliest is the cause. If a node says nothing, it has gone.
 """
 
 import time
+from enum import Enum, auto
 from pathlib import Path
 
 from longship.records.report import Cause, amend_report, claimed_cause
@@ -13,6 +14,14 @@ from longship.records.roll import Roll
 _LOOKS_A_SECOND = 200  # by all nodes together, to spare the file system
 _ROLL_CALL_SECONDS = 0.5
 _BEATS_A_LIMIT, _LONGEST_BEAT = 20, 5.0
+
+
+class Doubt(Enum):
+    """Whether what a watchdog has seen may only follow from something on another node."""
+
+    NONE = auto()
+    SOME = auto()  # one process has ended
+    MUCH = auto()  # all of this node's ranks are being ended together
 
 
 class OtherNodes:
@@ -46,13 +55,12 @@ class OtherNodes:
             return Cause("failed", f"{entry[0]} gave no sign of life for {limit:g} s")
         return None
 
-    def first_cause(self, seen: Cause, when: int, *, doubtful: bool) -> Cause:
-        """`doubtful`: what was seen here may be the launcher's answer to something elsewhere."""
+    def first_cause(self, seen: Cause, when: int, doubt: Doubt) -> Cause:
         if cause := claimed_cause(self._run_dir):
             return cause
         self._roll.tell(seen, when)
         answers = self._roll.answers()
-        if not doubtful:
+        if doubt is Doubt.NONE:
             return answers.earliest or seen
         # The launcher may end this process before the others have answered.
         amend_report(self._run_dir, answers.earliest or seen, self._ranks)
@@ -62,16 +70,18 @@ class OtherNodes:
             if cause := claimed_cause(self._run_dir):
                 return cause
             answers = self._roll.answers()
-        if (
-            answers.silent
-            and answers.all_saw_trouble
-            and (lost := self._roll.entry(answers.silent[0]))
-        ):
-            return Cause(
-                "failed",
-                f"{lost[0]} was lost: nothing there answered when the other ranks were ended",
+        first = answers.earliest or seen
+        lost = self._roll.entry(answers.silent[0]) if answers.silent else None
+        if not (lost and answers.all_saw_trouble):
+            return first
+        # A launcher may kill a whole node, watchdog and all, because one rank elsewhere has died.
+        if doubt is Doubt.SOME:
+            return first._replace(
+                text=f"{first.text}. Then {lost[0]} did not answer, and may have been lost before that"
             )
-        return answers.earliest or seen
+        return Cause(
+            "failed", f"{lost[0]} was lost: nothing there answered when the other ranks were ended"
+        )
 
     def have_all_left(self) -> bool:
         return self._roll.count_left() == self._count

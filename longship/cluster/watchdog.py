@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longship.cluster import children, letters
-from longship.cluster.other_nodes import OtherNodes
+from longship.cluster.other_nodes import Doubt, OtherNodes
 from longship.cluster.sockets import accept_own_user
 from longship.cluster.watched_host import WatchedHost
 from longship.cluster.watched_process import (
@@ -260,7 +260,8 @@ class _Watchdog:
         if self._cause:
             return
         if self._others:
-            cause = self._others.first_cause(cause, self._woken_at, doubtful=doubtful)
+            doubt = self._doubt(cause) if doubtful else Doubt.NONE
+            cause = self._others.first_cause(cause, self._woken_at, doubt)
         self._was_first = claim_first_cause(self._run_dir, cause, self._watch.rank_count)
         if self._was_first and not quiet:
             announce(cause.text)
@@ -268,6 +269,10 @@ class _Watchdog:
             time.sleep(0.01)  # for the winner to finish writing
             cause = claimed_cause(self._run_dir) or cause
         self._tear_down(cause)
+
+    def _doubt(self, cause: Cause) -> Doubt:
+        together = all(rank.is_being_killed() for rank in self._alive.values())
+        return Doubt.MUCH if together or cause.status == "cancelled" else Doubt.SOME
 
     def _tear_down(self, cause: Cause) -> None:
         if self._cause:

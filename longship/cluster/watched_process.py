@@ -14,6 +14,7 @@ from longship.records.report import Cause
 _LAUNCHERS = ("mpiexec", "mpirun", "hydra_pmi_proxy", "prterun", "prted", "orterun", "orted")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")
+_FLAGS, _EXITING, _PENDING, _SIGKILL_BIT = 6, 4, 28, 1 << signal.SIGKILL - 1  # in process_status
 # Ranks that wait for a stopped one are idle too, and must not be blamed before it.
 _IDLE_MARGIN = 2.0
 
@@ -57,6 +58,12 @@ class WatchedRank(WatchedProcess):
             "failed",
             f"{self.title} made no call to its ship for {limit:g} s, the stall_limit. It is stuck, "
             "or waits for a rank that is. If a step can take that long, raise stall_limit.",
+        )
+
+    def is_being_killed(self) -> bool:
+        status = children.process_status(self.pid)
+        return not status or bool(
+            int(status[_FLAGS]) & _EXITING or int(status[_PENDING]) & _SIGKILL_BIT
         )
 
     def fate(self) -> tuple[Cause, bool]:

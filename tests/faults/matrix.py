@@ -235,7 +235,7 @@ echo $? > status.new; mv status.new status
         if victim == "node" and fault.startswith("SIG"):
             return "failed", [
                 f"node {self.node}",
-                "was lost" if fault == "SIGKILL" else "no sign of life",
+                "lost" if fault == "SIGKILL" else "no sign of life",
             ]
         if victim == "host":
             how = {

@@ -62,7 +62,8 @@ def slow(x):
     time.sleep(x[0, 0])
     return x
 
-with Longship.launch(Programme("p", slow, {"x": 1}, {"y": 1}), run_dir="run", grace=0.5, stall_limit=0.3) as ship:
+programme = Programme("p", slow, {"x": 1}, {"y": 1})
+with Longship.launch(programme, run_dir="run", grace=0.5, stall_limit=0.3) as ship:
     rank = ship.comm.rank
     ship.exchange("p", {"x": np.zeros(1), "y": np.ones(1)})
     if sys.argv[1] == "deadlock":

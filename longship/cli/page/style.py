@@ -43,7 +43,7 @@ th { position: sticky; top: 0; background: var(--card); font-weight: 400 }
 td { border-top: 1px solid var(--line) }
 th, td { padding: .3rem 0 .3rem 1rem; text-align: right; white-space: nowrap }
 th:first-child, td:first-child { padding-left: 0 }
-.words { text-align: left; white-space: normal }
+.words { min-width: 4.5rem; text-align: left; white-space: normal }
 .stages td:first-child { width: 18rem; min-width: 9rem }
 .stages td:nth-child(2) { min-width: 6rem; width: 30% }
 .stages small { margin-left: 1.15rem }

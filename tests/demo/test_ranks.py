@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from support.jobs import succeed
 
 from longship.cluster.launcher import mpiexec_command
 
@@ -58,3 +59,13 @@ def test_the_example_prints_the_same_under_python_and_mpiexec(tmp_path):
     assert "backend: fused" in alone
     # A flat flame runs at 0.224 m/s, and wrinkles add to that.
     assert 0.224 < float(alone.split()[-2]) < 0.3
+
+
+def test_the_example_gives_the_same_bits_with_a_model_node(tmp_path):
+    alone = succeed(JOB, tmp_path, "--steps", 50)
+    apart = succeed(
+        JOB, tmp_path, "--steps", 50, "--host-nodes", 1, "--run-dir", "run", ranks=4, nodes=2
+    )
+    assert "fields: " in alone.stdout
+    assert apart.stdout == alone.stdout
+    assert len(apart.report["hosts"]) == 1

@@ -6,7 +6,7 @@ import sys
 from types import TracebackType
 from typing import TypeVar
 
-from longship.errors import PlanError
+from longship.errors import LongshipError, PlanError, describe
 
 _Error = TypeVar("_Error", bound=BaseException)
 _MARK = "_longship_last_words"
@@ -39,8 +39,10 @@ class _Hook:
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
         silent, die_after = vars(error).get(_MARK, (False, None))
-        if not silent and isinstance(error, PlanError) and not hasattr(sys, "ps1"):
-            print(f"longship: PlanError: {error}", file=sys.stderr)  # our frames would only hide it
+        if not silent and isinstance(error, LongshipError) and not hasattr(sys, "ps1"):
+            # Our frames would only hide it.
+            told = f"PlanError: {error}" if isinstance(error, PlanError) else describe(error)
+            print(f"longship: {told}", file=sys.stderr)
         elif not silent:
             self._previous(kind, error, trace)
         if die_after is not None:

@@ -4,6 +4,7 @@ import mmap
 import os
 import select
 import socket
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
@@ -51,6 +52,7 @@ class Lifeline:
                 if verb:
                     self._cause = Cause(verb, text)
                 else:
+                    time.sleep(0.1)  # if the whole node is being killed, that is no cause
                     self._record_alone(Cause("failed", "a node's watchdog process was killed"))
         return self._cause
 

@@ -76,11 +76,12 @@ class OtherNodes:
             return first
         # A launcher may kill a whole node, watchdog and all, because one rank elsewhere has died.
         if doubt is Doubt.SOME:
-            return first._replace(
-                text=f"{first.text}. Then {lost[0]} did not answer, and may have been lost before that"
-            )
+            more = f"Then {lost[0]} did not answer, and may have been lost before that"
+            return first._replace(text=f"{first.text}. {more}")
         return Cause(
-            "failed", f"{lost[0]} was lost: nothing there answered when the other ranks were ended"
+            "failed",
+            f"{lost[0]} was lost, or went down with the launcher: nothing there answered when the "
+            "other ranks were ended",
         )
 
     def have_all_left(self) -> bool:

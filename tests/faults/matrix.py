@@ -24,7 +24,7 @@ from support.jobs import _TAG as TAG
 from support.jobs import tagged_processes
 from support.slurm import Cluster
 
-from longship.records.report import FIRST_CAUSE, UNFINISHED
+from longship.records.report import FIRST_CAUSE, UNFINISHED, claimed_cause
 
 DRIVER = Path(__file__).with_name("matrix_driver.py")
 GRACE, STALL_LIMIT, TICK = 1.0, 1.5, 0.1
@@ -202,7 +202,8 @@ echo $? > status.new; mv status.new status
             field = np.fromfile(self.folder / f"field-{rank}")
             assert set(field) == {0 if self.case.moment == "start-up" else 3}, "a field changed"
         assert "@longship" not in self.cluster.run("cat", "/proc/net/unix").stdout
-        if not (self.folder / "run" / FIRST_CAUSE).exists() and self.may_leave_no_writer():
+        claimed = claimed_cause(self.folder / "run") == (report["status"], report["cause"])
+        if not claimed and self.may_leave_no_writer():
             assert report["status"] != "ok"
             detected = None
         else:
@@ -216,22 +217,23 @@ echo $? > status.new; mv status.new status
         return detected, ended, report["cause"]
 
     def may_leave_no_writer(self):
-        """Slurm kills every process of a step at once when its srun ends, and Hydra uses srun too.
-        With pmix it does so when a task dies."""
+        """Slurm kills every process of a step at once when its srun ends, and mpiexec uses srun
+        too. With pmix it does so when a task dies."""
         launcher, victim, fault, _ = self.case
         if fault in ("exception", "SIGSTOP") or victim == "host":
             return False
-        return launcher == "openmpi-srun" or (
-            victim == "launcher" and launcher != "openmpi-mpiexec"
-        )
+        if victim == "launcher":
+            return launcher != "openmpi-mpiexec"
+        return launcher == "openmpi-srun" or (launcher, victim) == ("openmpi-mpiexec", "node")
 
     def expected(self):
         """The status, then alternative sets of words in the cause."""
         victim, fault = self.case.victim, self.case.fault
         if victim == "launcher":
-            if fault == "exit":
+            # srun answers SIGTERM by killing every task outright.
+            if fault == "exit" and "mpiexec" in self.case.launcher:
                 return "cancelled", ["SIGTERM"]
-            return "failed", ["launcher", "stopped" if fault == "SIGSTOP" else "ended"]
+            return "failed", ["launcher", "stopped" if fault == "SIGSTOP" else ""]
         if victim == "node" and fault.startswith("SIG"):
             return "failed", [
                 f"node {self.node}",

@@ -4,6 +4,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support import networks
+
+from longship import Programme
 
 
 @pytest.fixture
@@ -40,3 +43,11 @@ def own_cpu(node):
     os.sched_setaffinity(0, {cpu})
     yield cpu
     os.sched_setaffinity(0, allowed)
+
+
+@pytest.fixture
+def network(world, folder):
+    if world.rank == 0:
+        networks.save(networks.dense_network([9, 64, 64, 1]), folder / "m.onnx")
+    world.Barrier()
+    return Programme("net", folder / "m.onnx", {"x": 9}, {"y": 1})

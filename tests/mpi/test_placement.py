@@ -6,7 +6,6 @@ import os
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import networks
 
 from longship import (
     Field,
@@ -39,14 +38,6 @@ def placement(request, world, node):
             Longship.launch(PID, **request.param)
         return {"dedicated": True}
     return request.param
-
-
-@pytest.fixture
-def network(world, folder):
-    if world.rank == 0:
-        networks.save(networks.dense_network([9, 64, 64, 1]), folder / "m.onnx")
-    world.Barrier()
-    return Programme("net", folder / "m.onnx", {"x": 9}, {"y": 1})
 
 
 def solve(ship, whole):

@@ -23,14 +23,6 @@ def whose_host(x):
 PID = Programme("pid", whose_host, {"x": 1}, {"y": 1})
 
 
-@pytest.fixture
-def network(world, folder):
-    if world.rank == 0:
-        networks.save(networks.dense_network([9, 64, 64, 1]), folder / "m.onnx")
-    world.Barrier()
-    return Programme("net", folder / "m.onnx", {"x": 9}, {"y": 1})
-
-
 def evaluate(ship, name, x, **options):
     y = np.zeros(len(x))
     ship.exchange(name, {"x": x, "y": y}, **options)

@@ -51,7 +51,8 @@ class Relay:
         self._timeout = run.voyage.options.timeout
         self._unsent: dict[tuple[int, int], _Shipment] = {}  # by rank and tag
         self._moving: dict[_Shipment, None] = {}  # those that need polling, oldest first
-        self._idle: defaultdict[str, list[Hatch]] = defaultdict(list)
+        # By rank and programme: a hatch still holds the last fields that it carried.
+        self._idle: defaultdict[tuple[int, str], list[Hatch]] = defaultdict(list)
         self._words: list[Any] = []
         self._questions: dict[int, tuple[Future[Any], float]] = {}
         self._pacer = Pacer()
@@ -116,14 +117,14 @@ class Relay:
             if order is Order.ASK:
                 self._open(status.source, tag, *details)
             elif order is Order.RELEASE:
-                if idle := self._idle[details[0]]:
+                if idle := self._idle[status.source, details[0]]:
                     idle.pop().close()
             elif shipment := self._unsent.get((status.source, tag)):
                 self._amend(shipment, order)
         return any_came
 
     def _open(self, rank: int, tag: int, programme: str, waybill: bytes, claimed: bool) -> None:
-        endpoint, idle = self._run.endpoints[programme], self._idle[programme]
+        endpoint, idle = self._run.endpoints[programme], self._idle[rank, programme]
         try:
             signature = endpoint.contract.signature
             hatch = idle.pop() if idle else Hatch(endpoint.address, signature, 0, self._timeout)
@@ -181,7 +182,7 @@ class Relay:
                 return True
         else:
             shipment.hatch.finish()
-            self._idle[shipment.programme].append(shipment.hatch)
+            self._idle[shipment.rank, shipment.programme].append(shipment.hatch)
         del self._moving[shipment]
         return True
 

@@ -24,6 +24,13 @@ class Seat(NamedTuple):
     role: Role = Role.RANK
 
 
+class Holder(NamedTuple):
+    """The process that may connect to a seat, and the solver rank that it speaks for."""
+
+    pid: int
+    rank: int | None  # None: any, as a relay does
+
+
 class Service(NamedTuple):
     name: str
     signature: Signature
@@ -36,6 +43,7 @@ class NativeHost:
         self,
         services: Sequence[Service],
         seats: Sequence[Seat],
+        holders: Sequence[Holder],  # by the rank's number on its node, as seats are
         *,
         receive_budget: int,
         context_budget: int,
@@ -52,6 +60,8 @@ class NativeHost:
                 for ids, seat in zip(cpus, seats, strict=True)
             ],
         )
+        for seat_spec, (pid, rank) in zip(seat_specs, holders, strict=False):
+            seat_spec.pid, seat_spec.rank = pid, lib.LS_ANY_RANK if rank is None else rank
         programme_specs = ffi.new(
             "ls_programme_spec[]",
             [

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from longship._native.host import Holder
 from longship.cluster.agent import Agent
 from longship.cluster.last_words import on_escape, with_last_words_of
 from longship.cluster.lifeline import Lifeline
@@ -160,12 +161,14 @@ def _start_processes(crew: Crew, run_dir: Path, options: Options, berth: Berth) 
 def _order_hosts(voyage: Voyage, pickled: dict[str, bytes]) -> Underway | PlanError:
     crew, options = voyage.crew, voyage.options
     cpus = crew.node.gather(sorted(os.sched_getaffinity(0)))
+    rank = None if voyage.berth.over_mpi else voyage.berth.solver_rank
+    holders = crew.node.gather(Holder(os.getpid(), rank)) or []
     answer = None
     if crew.agents is not None:
         pickled = crew.agents.bcast(pickled)
     if voyage.agent and cpus is not None and voyage.berth.has_host:
         resources = plan_node(cpus, options, over_mpi=voyage.berth.over_mpi)
-        order = HostOrder(pickled, resources, options.profile_every > 0)
+        order = HostOrder(pickled, resources, holders, options.profile_every > 0)
         late = (
             f"was not ready within {options.startup_timeout:g} s. "
             "If its models need longer to load, raise startup_timeout."

@@ -61,7 +61,7 @@ def _keep_office(listener: socket.socket, office: Office) -> None:
     """Each question comes on a connection of its own."""
     while True:
         if peer := accept_own_user(listener):
-            with suppress(EOFError, OSError), Connection(peer.detach()) as line:
+            with suppress(Exception), Connection(peer.detach()) as line:  # nonsense too
                 question = line.recv()
                 try:
                     answer = office.answer(question)
@@ -84,6 +84,7 @@ def _serve(order: HostOrder, control: Connection, alarm: int) -> None:
     host = NativeHost(
         services,
         order.resources.seats,
+        order.holders,
         receive_budget=order.resources.receive_budget,
         context_budget=order.resources.context_budget,
         spin=order.resources.spin,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from longship._native.host import Holder
 from longship.plan.contract import Contract
 from longship.plan.resources import NodeResources
 
@@ -10,6 +11,7 @@ from longship.plan.resources import NodeResources
 class HostOrder:
     programmes: dict[str, bytes]  # pickled, by name
     resources: NodeResources
+    holders: list[Holder]
     profiling: bool
 
 

@@ -20,6 +20,7 @@ class Berth(NamedTuple):
     over_mpi: bool  # the run's channel
     all_solve: bool
     relay: int | None  # the rank that a solver sends its fields to, over MPI
+    solver_rank: int | None
 
 
 def place(nodes: Sequence[Node], options: Options) -> list[Berth]:
@@ -38,6 +39,7 @@ def place(nodes: Sequence[Node], options: Options) -> list[Berth]:
         )
     over_mpi = bool(model_nodes) or options.channel == "mpi"
     all_solve = not (model_nodes or options.dedicated)
+    solver_ranks = {rank: i for i, rank in enumerate(sorted(relays))}
     berths = {
         rank: Berth(
             is_solver=rank in relays,
@@ -45,6 +47,7 @@ def place(nodes: Sequence[Node], options: Options) -> list[Berth]:
             over_mpi=over_mpi,
             all_solve=all_solve,
             relay=relays.get(rank) if over_mpi else None,
+            solver_rank=solver_ranks.get(rank),
         )
         for node in nodes
         for rank in node.ranks

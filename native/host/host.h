@@ -13,12 +13,16 @@ typedef enum {
     LS_SEAT_BACKGROUND
 } ls_seat_role;
 
+enum { LS_ANY_RANK = -1 };
+
 /* A share of the node. */
 typedef struct {
     const int32_t *cpus;
     uint32_t cpu_count;
     uint32_t workers; /* at least 1 */
     ls_seat_role role;
+    int32_t pid;  /* of the one process that may connect to it */
+    int64_t rank; /* that its requests must name, or LS_ANY_RANK for a relay */
 } ls_seat_spec;
 
 typedef struct {

@@ -8,7 +8,8 @@
  *   host:          [QUEUED ADMITTED]             RUNNING [HELD] ANSWERED
  *
  * A rank that still has a large enough lease skips the asking. The host copies whatever it reads
- * here before checking it, and keeps its own record of each connection.
+ * here before checking it, and keeps its own record of each connection. A connection speaks for one
+ * rank all its life, so its memory never holds another's data.
  */
 #ifndef LS_WIRE_H
 #define LS_WIRE_H

@@ -1,6 +1,8 @@
 /* The thread that opens and closes connections. No request passes through it. */
+#include "common/peer.h"
 #include "host/node.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -34,20 +36,7 @@ static void fail_to_connect(ls_host *host, const ls_programme *programme) {
             programme->spec.name, strerror(errno));
 }
 
-static bool is_own_user(int socket) {
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    return !getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
-}
-
-static void let_in(ls_host *host, ls_programme *programme) {
-    int socket = accept4(programme->spec.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (socket < 0) {
-        if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
-            fail_to_connect(host, programme);
-        return;
-    }
-    if (!is_own_user(socket)) return (void)close(socket);
+static void let_in(ls_host *host, ls_programme *programme, int socket, pid_t pid) {
     ls_connection *connection = calloc(1, sizeof *connection);
     if (!connection || !watch(host, socket, (uintptr_t)connection)) {
         fail_to_connect(host, programme);
@@ -56,8 +45,23 @@ static void let_in(ls_host *host, ls_programme *programme) {
     }
     connection->programme = programme;
     connection->socket = socket;
+    connection->pid = pid;
     connection->memfd = -1;
     TAILQ_INSERT_TAIL(&host->connections, connection, in_host);
+}
+
+/* Another user is turned away without the lock, so no number of them can hold up a worker. */
+static void answer_knock(ls_host *host, ls_programme *programme) {
+    int socket = accept4(programme->spec.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (socket < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)) return;
+    struct ucred peer = {0};
+    if (socket >= 0 && !ls_is_own_user(socket, &peer)) return (void)close(socket);
+    ls_lock(host);
+    if (socket < 0)
+        fail_to_connect(host, programme);
+    else
+        let_in(host, programme, socket, peer.pid);
+    ls_unlock(host);
 }
 
 void ls_connection_free(ls_host *host, ls_connection *connection) {
@@ -103,6 +107,11 @@ static void send_welcome(const ls_host *host, const ls_connection *connection) {
         shutdown(connection->socket, SHUT_RDWR);
 }
 
+/* The kernel cannot name a process of another PID namespace, and some sandboxes name the asker. */
+static bool may_take(const ls_seat *seat, pid_t pid) {
+    return seat->role != LS_SEAT_BACKGROUND && (pid == seat->pid || !pid || pid == getpid());
+}
+
 static void hear(ls_host *host, ls_connection *connection) {
     const ls_programme *programme = connection->programme;
     ls_hello hello;
@@ -116,9 +125,15 @@ static void hear(ls_host *host, ls_connection *connection) {
                        "%s: a client sent a malformed greeting. Use one version of Longship, "
                        "and one programme, on every rank.",
                        programme->spec.name);
+    if (!may_take(&host->seats[hello.seat], connection->pid))
+        return ls_fail(host,
+                       "%s: process %d claimed to be this node's rank %" PRIu64
+                       ", and is not. Only the process that called launch may exchange.",
+                       programme->spec.name, (int)connection->pid, hello.seat);
     connection->control = ls_share_memory("longship", sizeof(ls_control), &connection->memfd);
     if (!connection->control) return fail_to_connect(host, programme);
     connection->seat = &host->seats[hello.seat];
+    connection->rank = connection->seat->rank;
     TAILQ_INSERT_TAIL(&connection->seat->connections, connection, in_seat);
     send_welcome(host, connection);
 }
@@ -126,17 +141,18 @@ static void hear(ls_host *host, ls_connection *connection) {
 void *ls_door_main(void *argument) {
     ls_host *host = argument;
     pthread_setname_np(pthread_self(), "longship-door");
-    for (bool stopping = false; !stopping;) {
+    for (;;) {
         struct epoll_event event;
         if (epoll_wait(host->epoll, &event, 1, -1) < 1) continue;
-        ls_lock(host);
-        if (!(stopping = host->stopping)) {
-            if (event.data.u64 > STOP)
-                hear(host, (ls_connection *)(uintptr_t)event.data.u64);
-            else
-                let_in(host, &host->programmes[event.data.u64]);
+        if (event.data.u64 == STOP) return NULL;
+        if (event.data.u64 < STOP) {
+            answer_knock(host, &host->programmes[event.data.u64]);
+            continue;
         }
+        ls_lock(host);
+        bool stopping = host->stopping;
+        if (!stopping) hear(host, (ls_connection *)(uintptr_t)event.data.u64);
         ls_unlock(host);
+        if (stopping) return NULL;
     }
-    return NULL;
 }

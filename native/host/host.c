@@ -87,6 +87,8 @@ static bool build_seat(ls_host *host, ls_seat *seat, const ls_seat_spec *spec) {
     CPU_OR_S(CPU_ALLOC_SIZE(LS_MAX_CPUS), host->cpus, host->cpus, seat->cpus);
     host->cpu_count = (uint32_t)CPU_COUNT_S(CPU_ALLOC_SIZE(LS_MAX_CPUS), host->cpus);
     seat->role = spec->role;
+    seat->pid = spec->pid;
+    seat->rank = spec->rank;
     seat->workers = host->workers + host->worker_count;
     seat->worker_count = spec->workers;
     for (uint32_t i = 0; i < spec->workers; i++) {
@@ -151,13 +153,23 @@ ls_host *ls_host_start(const ls_host_spec *spec) {
     return NULL;
 }
 
+/* A rank that writes over its doorbell can undo a ring, so the worker is woken until it has gone.
+ */
+static void join_worker(ls_worker *worker) {
+    for (;; ls_wake(worker->bell)) {
+        int64_t limit = ls_read_clock(CLOCK_REALTIME) + LS_SECOND / 10;
+        struct timespec soon = {limit / LS_SECOND, limit % LS_SECOND};
+        if (pthread_timedjoin_np(worker->thread, NULL, &soon) != ETIMEDOUT) return;
+    }
+}
+
 void ls_host_stop(ls_host *host) {
     ls_lock(host);
     close_down(host);
     ls_unlock(host);
     if (host->door_started) pthread_join(host->door, NULL);
     for (uint32_t i = 0; i < host->worker_count; i++)
-        if (host->workers[i].started) pthread_join(host->workers[i].thread, NULL);
+        if (host->workers[i].started) join_worker(&host->workers[i]);
 
     while (!TAILQ_EMPTY(&host->connections))
         ls_connection_free(host, TAILQ_FIRST(&host->connections));

@@ -15,6 +15,9 @@ static const char *read_header(ls_host *host, ls_connection *connection, bool po
     memcpy(request, &connection->control->request, sizeof *request);
     atomic_signal_fence(memory_order_seq_cst); /* later uses must read the copy */
     if (request->contract_hash != programme->signature.hash) return "it has another contract";
+    /* Models keep state by rank, and a payload keeps whatever was last written in it. */
+    if (connection->rank == LS_ANY_RANK) connection->rank = request->rank;
+    if (request->rank != connection->rank || request->rank < 0) return "it names another rank";
     if (!ls_lay_out(&programme->signature, request->rows, &connection->layout) ||
         request->payload_bytes != connection->layout.total_bytes)
         return "its size does not match its rows";

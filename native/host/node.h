@@ -49,6 +49,8 @@ struct ls_connection {
     ls_programme *programme;
     ls_seat *seat; /* NULL until the hello, and after a hang-up */
     int socket, memfd;
+    pid_t pid;
+    int64_t rank; /* its seat's, or on a relay's seat the first that it names */
     ls_control *control;
     ls_mapping payload;
     uint64_t credit;
@@ -92,6 +94,8 @@ typedef struct {
 struct ls_seat {
     uint32_t index;
     ls_seat_role role;
+    pid_t pid;
+    int64_t rank;
     int memfd;
     ls_doorbell *doorbell;
     cpu_set_t *cpus;

@@ -84,11 +84,11 @@ static inline void rig_start(rig *r) {
     static int32_t cpus[256];
     for (int32_t i = 0; i < 256; i++) cpus[i] = i;
     ls_seat_spec seats[MOST_RANKS + 1];
+    uint32_t workers = r->workers_a_rank ? r->workers_a_rank : 1;
     for (uint32_t i = 0; i < r->ranks; i++)
-        seats[i] =
-            (ls_seat_spec){cpus, 256, r->workers_a_rank ? r->workers_a_rank : 1, LS_SEAT_RANK};
-    seats[r->ranks] =
-        (ls_seat_spec){cpus, 256, r->pool ? 2 : 1, r->pool ? LS_SEAT_POOL : LS_SEAT_BACKGROUND};
+        seats[i] = (ls_seat_spec){cpus, 256, workers, LS_SEAT_RANK, getpid(), i};
+    ls_seat_role last = r->pool ? LS_SEAT_POOL : LS_SEAT_BACKGROUND;
+    seats[r->ranks] = (ls_seat_spec){cpus, 256, r->pool ? 2 : 1, last, getpid(), LS_ANY_RANK};
     ls_programme_spec programme = {.name = "rig",
                                    .signature = signature,
                                    .backend = {.model = r,

@@ -11,6 +11,7 @@ from typing import ClassVar
 
 from longship._native.signals import note_signals
 from longship.cluster import letters
+from longship.cluster.sockets import reach_own_user
 from longship.cluster.watchdog import announce
 from longship.records.report import Cause, claim_first_cause, claimed_cause
 
@@ -26,7 +27,7 @@ class Lifeline:
         self._run_dir, self._rank_count = run_dir, rank_count
         self._cause: Cause | None = None
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        if self._socket.connect_ex("\0" + address):
+        if not reach_own_user(self._socket, address):
             self._record_alone(Cause("failed", "a node's watchdog process did not start"))
         elif rank is not None:
             letters.send(self._socket, "here", str(rank))

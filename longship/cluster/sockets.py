@@ -18,8 +18,21 @@ def listen(
 def accept_own_user(listener: socket.socket) -> socket.socket | None:
     """Such a socket has no file permissions to keep others out."""
     peer, _ = listener.accept()
-    _, user, _ = struct.unpack("3I", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    if user == os.geteuid():
+    if _is_own_user(peer):
         return peer
     peer.close()
     return None
+
+
+def reach_own_user(peer: socket.socket, address: str) -> bool:
+    """Whether it connected. Once a listener has died, any user may take its name."""
+    if peer.connect_ex("\0" + address):
+        return False
+    if not (trusted := _is_own_user(peer)):
+        peer.shutdown(socket.SHUT_RDWR)
+    return trusted
+
+
+def _is_own_user(peer: socket.socket) -> bool:
+    _, user, _ = struct.unpack("3I", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return bool(user == os.geteuid())

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from multiprocessing.connection import Connection
 from typing import Any
 
+from longship.cluster.sockets import reach_own_user
 from longship.cluster.voyage import Voyage
 from longship.errors import PeerFailure
 
@@ -20,7 +21,8 @@ def start_asking(address: str, question: object) -> Future[Any]:
     def ask() -> None:
         try:
             with socket.socket(socket.AF_UNIX) as peer:
-                peer.connect("\0" + address)
+                if not reach_own_user(peer, address):
+                    raise ConnectionRefusedError
                 with Connection(peer.detach()) as line:
                     line.send(question)
                     answer.set_result(line.recv())

@@ -1,4 +1,5 @@
 #include "client/link.h"
+#include "common/peer.h"
 
 #include <poll.h>
 #include <string.h>
@@ -22,8 +23,10 @@ static ls_status introduce(int socket, const ls_port_spec *spec) {
     memcpy(address.sun_path + 1, spec->address, length);
     length += offsetof(struct sockaddr_un, sun_path) + 1;
     ls_hello hello = {LS_WIRE_MAGIC, spec->signature.hash, spec->seat};
-    if (TEMP_FAILURE_RETRY(connect(socket, (struct sockaddr *)&address, (socklen_t)length)) ||
-        TEMP_FAILURE_RETRY(send(socket, &hello, sizeof hello, MSG_NOSIGNAL)) < 0)
+    if (TEMP_FAILURE_RETRY(connect(socket, (struct sockaddr *)&address, (socklen_t)length)))
+        return errno == EAGAIN ? LS_TIMED_OUT : LS_HOST_LOST;
+    if (!ls_is_own_user(socket, &(struct ucred){0})) return errno = EACCES, LS_HOST_LOST;
+    if (TEMP_FAILURE_RETRY(send(socket, &hello, sizeof hello, MSG_NOSIGNAL)) < 0)
         return errno == EAGAIN ? LS_TIMED_OUT : LS_HOST_LOST;
     return LS_OK;
 }
@@ -69,8 +72,8 @@ ls_status ls_link_open(ls_link *link, const ls_port_spec *spec) {
 void ls_link_close(ls_link *link) {
     if (!link->control) return;
     ls_unmap_payload(&link->payload);
-    munmap(link->control, sizeof *link->control);
-    munmap(link->doorbell, sizeof *link->doorbell);
+    ls_unmap_unseen(link->control, sizeof *link->control);
+    ls_unmap_unseen(link->doorbell, sizeof *link->doorbell);
     close(link->memfd);
     /* A forked child may hold the descriptor too, and the host must see the end now. */
     if (getpid() == link->opener) shutdown(link->socket, SHUT_RDWR);

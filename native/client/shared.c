@@ -5,6 +5,7 @@
 ls_status ls_request_connect(ls_request *request) {
     if (request->link.control) return LS_OK;
     ls_status status = ls_link_open(&request->link, &request->port->spec);
+    request->link.payload.never_given_to_mpi = true; /* unlike a relay's */
     return status == LS_OK ? LS_OK : ls_request_give_up(request, status);
 }
 

@@ -10,18 +10,28 @@
 typedef struct {
     char *data;
     uint64_t bytes;
+    bool never_given_to_mpi;
 } ls_mapping;
 
+/* UCX hooks munmap, and may keep a record of each call for good. This goes round the hook, so it
+ * is only for memory that MPI cannot have registered. */
+static inline void ls_unmap_unseen(void *memory, size_t bytes) {
+    syscall(SYS_munmap, memory, bytes);
+}
+
 static inline void ls_unmap_payload(ls_mapping *mapping) {
-    if (mapping->data) munmap(mapping->data, mapping->bytes);
-    *mapping = (ls_mapping){0};
+    if (mapping->data && mapping->never_given_to_mpi)
+        ls_unmap_unseen(mapping->data, mapping->bytes);
+    else if (mapping->data)
+        munmap(mapping->data, mapping->bytes);
+    mapping->data = NULL, mapping->bytes = 0;
 }
 
 static inline bool ls_map_payload(ls_mapping *mapping, int memfd, uint64_t bytes) {
     ls_unmap_payload(mapping);
     void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, LS_PAYLOAD_OFFSET);
     if (data == MAP_FAILED) return false;
-    *mapping = (ls_mapping){data, bytes};
+    mapping->data = data, mapping->bytes = bytes;
     return true;
 }
 

@@ -22,3 +22,38 @@ $(C_TESTS): %: %.o $(C_OBJECTS)
 	@$(CC) $(C_FLAGS) $^ -o $@ -ldl -lm
 
 -include $(C_OBJECTS:.o=.d) $(C_TESTS:=.d)
+
+# libFuzzer against the host. A failing input is saved in FUZZ_BUILD, and is replayed by passing it
+# to the program there. The corpus lasts for one run.
+FUZZ_SECONDS ?= 25
+FUZZ_SEED ?= 1
+FUZZ_CC ?= clang
+FUZZ_BUILD ?= build/fuzz
+FUZZ_FLAGS := $(filter-out -fsanitize=%,$(C_FLAGS)) -O1 -fno-sanitize-recover=all \
+	-fsanitize=fuzzer,address,undefined -D__SANITIZE_ADDRESS__
+FUZZED := $(wildcard native/host/*.c) native/common/signature.c
+FUZZ_OBJECTS := $(patsubst %.c,$(FUZZ_BUILD)/%.o,$(FUZZED) native/client/link.c \
+	native/backends/table.c tests/native/fuzz_host.c tests/native/turns.c)
+
+.PHONY: fuzz
+fuzz: $(FUZZ_BUILD)/fuzz_host
+	@rm -rf $(FUZZ_BUILD)/corpus && mkdir $(FUZZ_BUILD)/corpus
+	@$(RUNNER) $< -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS) -timeout=20 -max_len=256 \
+		-len_control=0 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
+		-artifact_prefix=$(FUZZ_BUILD)/ $(FUZZ_BUILD)/corpus
+
+$(FUZZ_BUILD)/native/%.o: native/%.c
+	@mkdir -p $(@D)
+	@$(FUZZ_CC) $(FUZZ_FLAGS) -include tests/native/turns.h -c $< -o $@
+
+$(FUZZ_BUILD)/tests/%.o: tests/%.c
+	@mkdir -p $(@D)
+	@$(FUZZ_CC) $(FUZZ_FLAGS) -c $< -o $@
+
+$(FUZZ_BUILD)/tests/native/turns.o $(FUZZ_BUILD)/native/backends/table.o: \
+	FUZZ_FLAGS += -fno-sanitize=fuzzer
+
+$(FUZZ_BUILD)/fuzz_host: $(FUZZ_OBJECTS)
+	@$(FUZZ_CC) $(FUZZ_FLAGS) $^ -o $@ -lm
+
+-include $(FUZZ_OBJECTS:.o=.d)

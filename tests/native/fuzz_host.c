@@ -1,0 +1,430 @@
+/* Fuzzes a whole host through its sockets and shared memory. `make fuzz` runs it.
+ *
+ * An input is a host's settings, and then a script: each step is one move by a client, or one turn
+ * of a host thread. The witness is a sound rank whose data is a marker. The rogues are connections
+ * of other ranks, and may write anything anywhere. Besides the sanitizers' checks:
+ *
+ *   - no rogue ever holds the marker, in its control pages or its payload;
+ *   - every answer to the witness is right, and comes once the rogues have gone;
+ *   - the run fails only after nonsense, and then with a cause;
+ *   - the budgets hold, and no credit or descriptor is left at the end.
+ */
+#include "turns.h" /* first, so that it applies to inline functions */
+
+#include "backends/table.h"
+#include "check.h"
+#include "client/link.h"
+#include "host/node.h"
+
+#include <string.h>
+#include <sys/un.h>
+
+enum { PLAIN, STATEFUL, TABLE, PROGRAMMES };
+enum { WITNESS_SEAT, ROGUE_SEAT, SECOND_ROGUE_SEAT, LAST_SEAT, SEATS };
+enum { ROGUES = 4, FIRST_RANK = 10, FIRST_PID = 1 << 23, WORKSPACE_BYTES = 64 };
+
+/* No number that a rogue writes begins as this does. */
+static const char MARKER[] = "\xf1\xe2\xd3\xc4\xb5\xa6\xf7\xe8";
+enum { MARKER_BYTES = sizeof MARKER - 1 };
+
+/* The low bits of a request's time_index tell the model what to do. */
+enum { ANSWER, ANSWER_IN_PART, REJECT, REFUSE, FAIL = 7 };
+
+typedef struct {
+    ls_link link;
+    uint32_t seat, programme;
+    ls_identity request;
+    uint32_t awaited; /* LS_ADMITTED, LS_ANSWERED, or LS_IDLE for nothing */
+    bool lends;
+} client;
+
+static int listeners[PROGRAMMES], alarm_ends[2];
+static ls_port_spec ports[PROGRAMMES];
+static ls_backend table;
+
+static struct scene {
+    const uint8_t *script, *end;
+    ls_host *host;
+    client witness, rogues[ROGUES];
+    bool has_relay; /* the last seat is a pool, and its holder may speak for any rank */
+    bool provoked, stops_abruptly;
+    uint64_t states[SEATS]; /* by rank */
+} scene;
+
+static uint8_t next(void) {
+    return scene.script < scene.end ? *scene.script++ : 0;
+}
+
+/* Small, or next to a power of two, or anything that is not the marker. */
+static uint64_t next_number(void) {
+    uint64_t kind = next(), number = 0;
+    if (kind < 128) return kind % 32;
+    if (kind < 192) return (UINT64_C(1) << kind % 64) + next() % 4 - 2;
+    for (int i = 0; i < 8; i++) number = number << 8 | next();
+    return memcmp(&number, MARKER, 1) ? number : 0;
+}
+
+static uint64_t next_rows(void) {
+    uint64_t kind = next();
+    return kind < 224 ? kind % 32 : kind < 248 ? (kind - 223) * 24 : next_number();
+}
+
+/* It is as careless as a model may be: it leaves its input in the workspace, quotes it in messages,
+ * and may leave outputs unwritten. The stateful one answers with what the rank sent before. */
+static ls_verdict evaluate(void *model, const ls_batch *batch) {
+    const uint64_t *x = batch->inputs[0];
+    uint64_t *y = batch->outputs[0], *state = &(uint64_t){0},
+             order = batch->request->time_index & 7;
+    if (model) state = &scene.states[((uint64_t)batch->request->rank - FIRST_RANK) % SEATS];
+    CHECK(batch->rows && (uintptr_t)batch->workspace % 64 == 0, "an unfit batch");
+    memset(batch->workspace, 0, WORKSPACE_BYTES + 8 * batch->rows);
+    memcpy(batch->workspace, x, 8 * batch->rows);
+    end_turn();
+    for (uint64_t i = order == ANSWER_IN_PART ? batch->rows / 2 : 0; i < batch->rows; i++)
+        y[i] = *state ? *state : x[2 * i + 1];
+    if (model) *state = x[0];
+    snprintf(batch->message, LS_MESSAGE_BYTES, "%*.8s", (int)(batch->rows % 24), (const char *)x);
+    return order == REJECT   ? LS_ANSWER_UNFIT
+           : order == REFUSE ? LS_REQUEST_UNFIT
+           : order == FAIL   ? LS_MODEL_FAILED
+                             : LS_EVALUATED;
+}
+
+static socklen_t address_of(uint32_t programme, struct sockaddr_un *address) {
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    return (socklen_t)(stpcpy(address->sun_path + 1, ports[programme].address) - (char *)address);
+}
+
+static void start_host(void) {
+    uint8_t shape = next(), model = next(), budgets = next();
+    scene.has_relay = shape & 1;
+    scene.stops_abruptly = budgets >= 192;
+    static const int32_t cpu = 0;
+    ls_seat_spec seats[SEATS];
+    for (int32_t i = 0; i < SEATS; i++)
+        seats[i] = (ls_seat_spec){
+            &cpu, 1, 1 + (i < 2 && shape & 2 << i), LS_SEAT_RANK, FIRST_PID + i, FIRST_RANK + i};
+    seats[LAST_SEAT].role = scene.has_relay ? LS_SEAT_POOL : LS_SEAT_BACKGROUND;
+    seats[LAST_SEAT].workers += scene.has_relay;
+    seats[LAST_SEAT].rank = LS_ANY_RANK;
+
+    ls_backend plain = {.evaluate = evaluate,
+                        .tile_rows = model & 1 ? 0 : 8,
+                        .workspace_bytes = WORKSPACE_BYTES,
+                        .workspace_bytes_per_row = 8,
+                        .bytes_per_row = model & 2 ? 0 : 16,
+                        .nanoseconds_per_row = model & 4 ? 10 : 50000,
+                        .concurrent = !(model & 8),
+                        .owns_threads = (model & 48) == 48,
+                        .recreates_workspace = model & 64};
+    ls_backend backends[] = {plain, plain, table};
+    backends[STATEFUL].model = scene.states;
+    backends[STATEFUL].tile_rows = backends[STATEFUL].concurrent = 0;
+    ls_programme_spec programmes[PROGRAMMES];
+    for (int i = 0; i < PROGRAMMES; i++)
+        programmes[i] = (ls_programme_spec){"fuzz", ports[i].signature, backends[i], listeners[i]};
+
+    static const uint64_t sizes[] = {1 << 16, 1024, 2048, 300};
+    scene.host = ls_host_start(&(ls_host_spec){.seats = seats,
+                                               .seat_count = SEATS,
+                                               .programmes = programmes,
+                                               .programme_count = PROGRAMMES,
+                                               .receive_budget = sizes[budgets % 4],
+                                               .context_budget = sizes[budgets / 4 % 4],
+                                               .spin = (shape & 56) == 56,
+                                               .profiling = shape & 64,
+                                               .alarm = alarm_ends[1]});
+    CHECK(scene.host, "%s", strerror(errno));
+}
+
+static bool has_marker(const void *memory, size_t bytes) {
+    return bytes && memmem(memory, bytes, MARKER, MARKER_BYTES);
+}
+
+static void search(const client *rogue) {
+    if (!rogue->link.control) return;
+    static char all[LS_PAYLOAD_OFFSET * 2];
+    ssize_t bytes = pread(rogue->link.memfd, all, sizeof all, LS_PAYLOAD_OFFSET);
+    CHECK(!has_marker(rogue->link.control, sizeof(ls_control)), "the marker is in a reply");
+    CHECK(!has_marker(all, (size_t)bytes), "the marker is in a payload");
+}
+
+static void hang_up(client *c) {
+    if (c != &scene.witness) search(c);
+    ls_link_close(&c->link);
+    c->awaited = LS_IDLE;
+}
+
+static void pose_as_holder(uint32_t seat) {
+    posing_as = (struct ucred){FIRST_PID + (pid_t)seat, geteuid(), getegid()};
+}
+
+static void open_link(client *c, uint64_t claimed_seat) {
+    ls_port_spec port = ports[c->programme];
+    port.seat = claimed_seat;
+    pose_as_holder(c->seat);
+    if (ls_link_open(&c->link, &port) == LS_OK)
+        CHECK(claimed_seat == c->seat, "it was given seat %d", (int)claimed_seat);
+}
+
+static void post(client *c) {
+    uint64_t *x = (uint64_t *)c->link.payload.data;
+    for (uint64_t i = 0; i < 2 * c->request.rows && 8 * i + 8 <= c->link.payload.bytes; i++)
+        c == &scene.witness ? memcpy(&x[i], MARKER, 8) : memset(&x[i], (int)i % 64, 8);
+    ls_link_send(&c->link, LS_POSTED, &c->request, c->lends);
+    c->awaited = LS_ANSWERED;
+}
+
+static void check_answer(const client *witness, const ls_layout *layout) {
+    const ls_reply *reply = &witness->link.control->reply;
+    if (reply->outcome == LS_OUTCOME_REFUSED && strstr(reply->message, "can never fit")) return;
+    CHECK(!memcmp(&reply->answered, &witness->request, sizeof(ls_identity)), "another's answer");
+    int64_t order = witness->request.rows ? witness->request.time_index : ANSWER;
+    CHECK(reply->outcome == (order == REJECT ? LS_OUTCOME_UNFIT : LS_OUTCOME_EVALUATED), "outcome");
+    for (uint64_t i = 0; order == ANSWER && i < witness->request.rows; i++)
+        CHECK(has_marker(witness->link.payload.data + layout->input_bytes + 8 * i, 8),
+              "row %d is wrong", (int)i);
+}
+
+static void begin(client *c) {
+    uint8_t how = next();
+    bool is_witness = c == &scene.witness;
+    c->lends = !(how & 8);
+    c->request = (ls_identity){.exchange = c->request.exchange + 1,
+                               .time_index = is_witness ? how & REJECT : how & 7,
+                               .rank = FIRST_RANK + c->seat,
+                               .contract_hash = ports[c->programme].signature.hash,
+                               .rows = next_rows()};
+    ls_layout layout;
+    if (!ls_lay_out(&ports[c->programme].signature, c->request.rows, &layout)) {
+        if (is_witness) return;
+        scene.provoked = true, layout.total_bytes = c->request.rows * 24;
+    }
+    scene.provoked |= c->request.time_index == FAIL;
+    c->request.payload_bytes = layout.total_bytes;
+    c->link.control->measures = how >> 4;
+    if (!c->request.rows || ls_link_reuse_lease(&c->link, layout.total_bytes)) return post(c);
+    ls_link_send(&c->link, LS_ASKING, &c->request, true);
+    c->awaited = LS_ADMITTED;
+}
+
+/* The next thing that a sound rank would do. */
+static void advance(client *c) {
+    ls_control *control = c->link.control;
+    if (!control) {
+        uint8_t where = next();
+        c->programme = where % (c == &scene.witness ? TABLE : PROGRAMMES);
+        c->seat = c == &scene.witness ? WITNESS_SEAT : 1 + where / 4 % (2 + scene.has_relay);
+        open_link(c, c->seat);
+    } else if (c->awaited == LS_IDLE) {
+        begin(c);
+    } else if (control->state.word == LS_ADMITTED && c->awaited == LS_ADMITTED) {
+        if (control->capacity <= LS_PAYLOAD_OFFSET && ls_link_take_lease(&c->link)) post(c);
+    } else if (control->state.word == LS_ANSWERED) {
+        ls_layout layout;
+        ls_lay_out(&ports[c->programme].signature, c->request.rows, &layout);
+        c == &scene.witness ? check_answer(c, &layout) : search(c);
+        ls_link_finish(&c->link);
+        c->awaited = LS_IDLE;
+    } else if (!c->lends) {
+        control->lending = c->lends = true;
+        ls_ring(&c->link.doorbell->bell);
+    }
+}
+
+static void exchange(client *c) {
+    for (int moves = 0; moves < 4; moves++) {
+        bool had_begun = c->awaited != LS_IDLE;
+        advance(c);
+        take_turns_until_quiet();
+        if (had_begun && c->awaited == LS_IDLE) return;
+    }
+}
+
+static void greet_with_nonsense(client *rogue) {
+    uint8_t how = next();
+    uint32_t programme = how % PROGRAMMES;
+    uint64_t hello[5] = {LS_WIRE_MAGIC, ports[programme].signature.hash, ROGUE_SEAT};
+    hello[next() % 5] = next_number();
+    size_t bytes = how & 4 ? next() % sizeof hello : sizeof(ls_hello);
+    if (how & 8 && rogue->link.control) {
+        scene.provoked = true;
+        return (void)send(rogue->link.socket, hello, bytes, MSG_NOSIGNAL | MSG_DONTWAIT);
+    }
+    bool is_stranger = how & 16;
+    pose_as_holder(how & 32 ? ROGUE_SEAT : LAST_SEAT);
+    posing_as.uid += is_stranger;
+    scene.provoked |= !is_stranger;
+    struct sockaddr_un address;
+    int line = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
+    if (!connect(line, (struct sockaddr *)&address, address_of(programme, &address)))
+        send(line, hello, bytes, MSG_NOSIGNAL);
+    if (how & 64) shutdown(line, SHUT_RDWR);
+    ls_welcome welcome;
+    struct msghdr letter = {.msg_iov = &(struct iovec){&welcome, sizeof welcome}, .msg_iovlen = 1};
+    if (recvmsg(line, &letter, 0) > 0)
+        CHECK(!is_stranger && hello[2] == (uint64_t)(posing_as.pid - FIRST_PID), "it was let in");
+    close(line);
+}
+
+static void misbehave(client *rogue, uint8_t how) {
+    ls_link *link = &rogue->link;
+    ls_control *control = link->control;
+    scene.provoked = true;
+    if (!control) {
+        rogue->seat = ROGUE_SEAT;
+        return open_link(rogue, next_number());
+    }
+    uint64_t number = next_number();
+    switch (how % 12) {
+    case 0:
+        control->state.word = (uint32_t)number;
+        return ls_ring(&link->doorbell->bell);
+    case 1:
+        control->lease = (uint32_t)number;
+        return;
+    case 2:
+        memcpy((char *)&control->request + next() % 10 * 8, &number, 8);
+        return;
+    case 3:
+        if (rogue->seat != LAST_SEAT) control->request.rank = FIRST_RANK + number % SEATS;
+        return;
+    case 4:
+        memcpy((char *)control + next() % 160, &number, 1 << next() % 4);
+        return;
+    case 5:
+        memset(&control->reply, (int)number, sizeof control->reply);
+        return;
+    case 6:
+        memcpy((char *)link->doorbell + next() % 4 * 4, &number, 4);
+        return;
+    case 7:
+        link->doorbell->bell.word += (uint32_t)number - 2;
+        return;
+    case 8:
+        if (link->payload.data)
+            memcpy(link->payload.data + next() * 8 % (link->payload.bytes - 7), &number, 8);
+        return;
+    case 9:
+        return (void)!ftruncate(link->memfd, (off_t)(number % (1 << 18)));
+    case 10:
+        return (void)!fallocate(link->memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                                (off_t)(number % 2 * LS_PAYLOAD_OFFSET), LS_PAYLOAD_OFFSET);
+    default:
+        rogue->awaited = LS_IDLE; /* and so begins again too soon */
+    }
+}
+
+/* A relay is trusted to name the right rank, and so never names the witness for a rogue. */
+static void keep_relays_honest(void) {
+    for (client *c = scene.rogues; c < scene.rogues + ROGUES; c++)
+        if (c->link.control && c->seat == LAST_SEAT &&
+            ((uint64_t)c->link.control->request.rank - FIRST_RANK) % SEATS == WITNESS_SEAT)
+            c->link.control->request.rank++;
+}
+
+static void step(void) {
+    uint8_t move = next();
+    client *rogue = &scene.rogues[move % ROGUES];
+    if (move < 48)
+        take_turn(move % MOST_THREADS);
+    else if (move < 64)
+        take_turns_until_quiet();
+    else if (move < 92)
+        advance(&scene.witness);
+    else if (move < 108)
+        exchange(&scene.witness);
+    else if (move < 112)
+        hang_up(&scene.witness);
+    else if (move < 176)
+        advance(rogue);
+    else if (move < 208)
+        exchange(rogue);
+    else if (move < 220)
+        hang_up(rogue);
+    else if (move < 224)
+        greet_with_nonsense(rogue);
+    else
+        misbehave(rogue, next());
+    keep_relays_honest();
+}
+
+static void audit(const ls_host *host) {
+    uint64_t credit = 0, context = 0;
+    const ls_connection *connection;
+    TAILQ_FOREACH(connection, &host->connections, in_host) credit += connection->credit;
+    for (uint32_t i = 0; i < host->worker_count; i++)
+        context += host->workers[i].workspace_bytes + host->workers[i].estimate_bytes;
+    CHECK(credit == host->receive_bytes && credit <= host->spec.receive_budget, "receive budget");
+    CHECK(context == host->context_bytes && context <= host->spec.context_budget, "context budget");
+}
+
+static void wind_down(ls_host *host) {
+    for (int i = 0; i < ROGUES; i++) hang_up(&scene.rogues[i]);
+    /* A rank that spoils its doorbell silences its worker, which a peer may be counting on. */
+    for (int i = ROGUE_SEAT; scene.provoked && !host->stopping && i < SEATS; i++)
+        ls_wake(&host->seats[i].doorbell->bell);
+    take_turns_until_quiet();
+    if (scene.witness.awaited != LS_IDLE) exchange(&scene.witness);
+    if (host->stopping) return;
+    CHECK(scene.witness.awaited == LS_IDLE, "the witness was never answered");
+    hang_up(&scene.witness);
+    take_turns_until_quiet();
+    CHECK(TAILQ_EMPTY(&host->connections) && !host->receive_bytes && !host->evaluating,
+          "leftovers");
+}
+
+/* Its own descriptors come and go in any order, so this is the sum of the first few free ones. */
+static int free_descriptors(void) {
+    int spare[32], sum = 0;
+    for (int i = 0; i < 32; i++) sum += spare[i] = dup(alarm_ends[0]);
+    for (int i = 0; i < 32; i++) close(spare[i]);
+    return sum;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    int free_before = free_descriptors();
+    scene = (struct scene){.script = data, .end = data + size};
+    reset_turns();
+    start_host();
+    ls_host *host = scene.host;
+    for (; scene.script < scene.end && !host->stopping; audit(host)) step();
+    if (!scene.stops_abruptly) wind_down(host);
+
+    char cause[2 * LS_MESSAGE_BYTES] = "";
+    recv(alarm_ends[0], cause, sizeof cause - 1, MSG_DONTWAIT);
+    CHECK(host->stopping == !strncmp(cause, "failed fuzz: ", 13), "the cause was '%s'", cause);
+    CHECK(scene.provoked || !host->stopping, "%s", cause);
+    ls_host_stop(host);
+    hang_up(&scene.witness);
+    for (int i = 0; i < ROGUES; i++) hang_up(&scene.rogues[i]);
+    for (int i = 0; i < PROGRAMMES; i++)
+        while (!close(accept(listeners[i], NULL, NULL))) {
+        }
+    CHECK(free_descriptors() == free_before, "a descriptor was left open");
+    return 0;
+}
+
+int LLVMFuzzerInitialize(int *count, char ***arguments);
+int LLVMFuzzerInitialize(int *count, char ***arguments) {
+    (void)count, (void)arguments;
+    for (uint32_t i = 0; i < PROGRAMMES; i++) {
+        ports[i].signature =
+            (ls_signature){42 + i, 1, 1, {{LS_FLOAT64, 2}, {LS_FLOAT64, 1}}, i == 1 ? 256 : 0};
+        sprintf(ports[i].address, "longship-fuzz-%d-%u", getpid(), i);
+        struct sockaddr_un address;
+        listeners[i] = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+        CHECK(!bind(listeners[i], (struct sockaddr *)&address, address_of(i, &address)) &&
+                  !listen(listeners[i], 64),
+              "%s", strerror(errno));
+    }
+    static const double axis[] = {-1, 0, 0.1, 0.2, 5}, values[25] = {1, 2, 3};
+    ls_table_spec grid = {2, 1, {axis, axis}, {5, 5}, values, LS_FLOAT64, .extrapolates = 1};
+    CHECK(!ls_table_create(&table, &grid) && !socketpair(AF_UNIX, SOCK_SEQPACKET, 0, alarm_ends),
+          "%s", strerror(errno));
+    /* Too narrow for a short run to find: a rogue winds its doorbell back by one while its worker
+     * is about to sleep, and then the host is stopped. */
+    static const uint8_t undone_ring[] = {0, 0, 192, 112, 0, 1, 224, 7, 1};
+    return LLVMFuzzerTestOneInput(undone_ring, sizeof undone_ring);
+}

@@ -1,0 +1,149 @@
+#define TURNS_IMPLEMENTATION
+#include "turns.h"
+
+#include "check.h"
+#include "common/wait.h"
+
+#include <poll.h>
+#include <semaphore.h>
+
+/* Threads are kept from one host to the next, because a sanitizer makes them slow to start. */
+typedef struct {
+    sem_t turn;
+    bool exists;
+    void *(*main)(void *), *argument; /* NULL once it has returned */
+    const _Atomic uint32_t *word;     /* that it sleeps on, until it is woken */
+    uint32_t seen;
+    bool has_alarm;
+    int epoll; /* that it waits for, or -1 */
+} player;
+
+static player players[MOST_THREADS];
+static unsigned player_count;
+static sem_t turn_is_over;
+static _Thread_local player *self; /* NULL on the fuzzer's thread */
+static int64_t now;
+struct ucred posing_as;
+
+static void await(sem_t *turn) {
+    TEMP_FAILURE_RETRY(sem_wait(turn));
+}
+
+void end_turn(void) {
+    if (!self) return;
+    sem_post(&turn_is_over);
+    await(&self->turn);
+}
+
+static void *play(void *argument) {
+    self = argument;
+    for (await(&self->turn);; end_turn()) {
+        self->main(self->argument);
+        self->main = NULL;
+    }
+}
+
+bool take_turn(unsigned thread) {
+    player *next = &players[thread];
+    if (!next->main || (next->word && !next->has_alarm)) return false;
+    if (next->epoll >= 0 && poll(&(struct pollfd){next->epoll, POLLIN, 0}, 1, 0) < 1) return false;
+    sem_post(&next->turn);
+    await(&turn_is_over);
+    return true;
+}
+
+void take_turns_until_quiet(void) {
+    for (int rounds = 0, busy = 1; busy; rounds++) {
+        CHECK(rounds < 100000, "the host never comes to rest");
+        busy = 0;
+        for (unsigned i = 0; i < player_count; i++) busy += take_turn(i);
+    }
+}
+
+void reset_turns(void) {
+    if (!players->exists) {
+        /* A turn passes several times faster within one CPU. */
+        cpu_set_t here;
+        CPU_ZERO(&here);
+        CPU_SET(sched_getcpu(), &here);
+        sched_setaffinity(0, sizeof here, &here);
+        sem_init(&turn_is_over, 0, 0);
+    }
+    player_count = 0;
+    now = LS_SECOND;
+}
+
+int turns_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*main)(void *),
+                 void *argument) {
+    CHECK(player_count < MOST_THREADS, "too many threads");
+    player *new = &players[player_count];
+    if (!new->exists) {
+        sem_init(&new->turn, 0, 0);
+        CHECK(new->exists = !pthread_create(thread, attributes, play, new), "no thread");
+    }
+    new->main = main, new->argument = argument, new->epoll = -1;
+    *thread = player_count++;
+    return 0;
+}
+
+int turns_timedjoin(pthread_t thread, void **result, const struct timespec *limit) {
+    (void)result, (void)limit;
+    while (take_turn((unsigned)thread)) {
+    }
+    return players[thread].main ? ETIMEDOUT : 0;
+}
+
+int turns_join(pthread_t thread, void **result) {
+    CHECK(!turns_timedjoin(thread, result, NULL), "thread %lu would never end", thread);
+    return 0;
+}
+
+int turns_unlock(pthread_mutex_t *lock) {
+    pthread_mutex_unlock(lock);
+    end_turn();
+    return 0;
+}
+
+int turns_epoll_wait(int epoll, struct epoll_event *events, int most, int timeout) {
+    (void)timeout;
+    self->epoll = epoll;
+    end_turn();
+    self->epoll = -1;
+    return epoll_wait(epoll, events, most, 0);
+}
+
+/* A client awaits its welcome from the door, which is the last thread. */
+ssize_t turns_recvmsg(int socket, struct msghdr *letter, int flags) {
+    while (take_turn(player_count - 1)) {
+    }
+    return recvmsg(socket, letter, flags | MSG_DONTWAIT);
+}
+
+int turns_getsockopt(int socket, int level, int name, void *value, socklen_t *size) {
+    int failed = getsockopt(socket, level, name, value, size);
+    if (self && name == SO_PEERCRED) *(struct ucred *)value = posing_as;
+    return failed;
+}
+
+int turns_clock(clockid_t clock, struct timespec *reading) {
+    (void)clock;
+    now += LS_SECOND / 1000;
+    *reading = (struct timespec){now / LS_SECOND, now % LS_SECOND};
+    return 0;
+}
+
+long turns_futex(const void *address, int operation, unsigned seen, const struct timespec *limit) {
+    const _Atomic uint32_t *word = address;
+    if (operation == FUTEX_WAKE) {
+        /* A client has a doorbell at another address, so its ring is known by its effect. */
+        for (player *p = players; p < players + player_count; p++)
+            if (p->word && (p->word == word || (!self && *p->word != p->seen))) p->word = NULL;
+        return 0;
+    }
+    if (*word != seen) return errno = EAGAIN, -1;
+    self->word = word, self->seen = seen, self->has_alarm = limit;
+    end_turn();
+    bool woken = !self->word;
+    self->word = NULL;
+    return woken ? 0 : (errno = ETIMEDOUT, -1);
+}

@@ -164,6 +164,7 @@ class _Watchdog:
         return self._others.have_all_left()
 
     def _add_peer(self, peer: socket.socket) -> None:
+        peer.setblocking(False)
         self._peers[peer] = None
         self._selector.register(peer, selectors.EVENT_READ, self._read)
         if self._cause:
@@ -174,7 +175,10 @@ class _Watchdog:
             self._add_peer(peer)
 
     def _read(self, peer: socket.socket) -> None:
-        verb, text, descriptors = letters.receive_with_descriptors(peer)
+        try:
+            verb, text, descriptors = letters.receive_with_descriptors(peer)
+        except BlockingIOError:  # it was read out of turn, by _hear_the_living
+            return
         rank = self._peers[peer]
         match verb:
             case "here":

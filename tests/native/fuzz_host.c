@@ -23,7 +23,7 @@ enum { PLAIN, STATEFUL, TABLE, PROGRAMMES };
 enum { WITNESS_SEAT, ROGUE_SEAT, SECOND_ROGUE_SEAT, LAST_SEAT, SEATS };
 enum { ROGUES = 4, FIRST_RANK = 10, FIRST_PID = 1 << 23, WORKSPACE_BYTES = 64 };
 
-/* No number that a rogue writes begins as this does. */
+/* No number that a rogue writes has the first of these bytes, so it cannot make them itself. */
 static const char MARKER[] = "\xf1\xe2\xd3\xc4\xb5\xa6\xf7\xe8";
 enum { MARKER_BYTES = sizeof MARKER - 1 };
 
@@ -61,7 +61,7 @@ static uint64_t next_number(void) {
     if (kind < 128) return kind % 32;
     if (kind < 192) return (UINT64_C(1) << kind % 64) + next() % 4 - 2;
     for (int i = 0; i < 8; i++) number = number << 8 | next();
-    return memcmp(&number, MARKER, 1) ? number : 0;
+    return memchr(&number, MARKER[0], sizeof number) ? 0 : number;
 }
 
 static uint64_t next_rows(void) {

@@ -7,7 +7,7 @@ import click
 
 from longship.errors import LongshipError
 
-_VERBS = ["bench", "check", "config", "demo", "replay", "report"]
+_VERBS = ["bench", "check", "config", "demo", "doctor", "replay", "report", "run", "submit"]
 
 
 class _Verbs(click.Group):

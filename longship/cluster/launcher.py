@@ -1,25 +1,75 @@
-"""The command that starts MPI ranks on this machine."""
+"""The command that starts MPI ranks: srun inside a Slurm allocation, and mpiexec elsewhere."""
 
 import os
-import shutil
-import subprocess
-import sysconfig
+import signal
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
 
+from longship.cluster import slurm
+from longship.cluster.mpi_library import MpiLibrary
 from longship.errors import PlanError
 
+LAUNCHERS = ("srun", "mpiexec")
 
-def mpiexec_command(ranks: int, argv: list[str]) -> list[str]:
-    # An MPI wheel's launcher comes first, as mpi4py prefers that wheel's library.
-    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
-    found = next(
-        filter(None, (shutil.which("mpiexec", path=path) for path in [*folders, None])), ""
-    )
-    if not found:
+# With these, a new job would take itself for a rank of the one that started it.
+_RANK_VARIABLES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL", "HYDI_")
+_SETTINGS = ("PMIX_MCA_",)
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str  # one of LAUNCHERS
+    command: list[str]
+    environment: dict[str, str]
+    step: str = ""  # the name of srun's step
+
+    def pass_on(self, number: int, launcher: int) -> None:
+        """Sends a signal to the ranks, by way of the launcher's process if it would forward it."""
+        # On SIGTERM, srun would kill them outright.
+        if not (self.step and number == signal.SIGTERM and slurm.terminate_step(self.step)):
+            os.kill(launcher, number)
+
+
+def plan_launch(
+    argv: list[str],
+    ranks: int | None,
+    launcher: str | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> Launch:
+    """Without `ranks`, one rank for each task of the allocation."""
+    allocated = slurm.in_allocation(environment)
+    if not allocated and (ranks is None or launcher == "srun"):
         raise PlanError(
-            "mpiexec was not found. On a cluster, load its MPI module. "
-            "On a workstation, run: pip install mpich"
+            "this is not inside a Slurm allocation. Give -n RANKS to run here under mpiexec, "
+            "or use `longship submit`."
         )
-    version = subprocess.run([found, "--version"], capture_output=True, timeout=60).stdout
-    is_open_mpi = b"Open MPI" in version or b"OpenRTE" in version
-    crowded = is_open_mpi and ranks > len(os.sched_getaffinity(0)) // 2
-    return [found, *(["--oversubscribe"] if crowded else []), "-n", str(ranks), *argv]
+    variables = without_rank(environment)
+    if launcher == "mpiexec" or not allocated:
+        return Launch("mpiexec", mpiexec_command(ranks, argv, variables), variables)
+    plugin = variables.get("SLURM_MPI_TYPE") or MpiLibrary.find(variables).plugin
+    step = f"longship-{uuid.uuid4().hex[:8]}"
+    return Launch(
+        "srun", slurm.srun_command(argv, ranks, plugin, step, environment), variables, step
+    )
+
+
+def without_rank(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables for a job that this process starts, though it may be a rank of another."""
+    return {
+        key: text
+        for key, text in slurm.without_step(environment).items()
+        if not key.startswith(_RANK_VARIABLES) or key.startswith(_SETTINGS)
+    }
+
+
+def mpiexec_command(
+    ranks: int | None, argv: list[str], environment: Mapping[str, str] = os.environ
+) -> list[str]:
+    library = MpiLibrary.find(environment)
+    command = [library.mpiexec(environment.get("PATH"))]
+    if ranks is None:
+        return [*command, *argv]
+    if library.is_open_mpi and ranks > len(os.sched_getaffinity(0)) // 2:
+        command.append("--oversubscribe")
+    return [*command, "-n", str(ranks), *argv]

@@ -6,6 +6,7 @@ from typing import Any
 
 from longship.cluster.children import IN_HOST
 from longship.cluster.mpi import has_threads, load_mpi
+from longship.cluster.singletons import refuse_singletons
 from longship.errors import PlanError
 from longship.plan.options import Options
 from longship.plan.programme import Programme
@@ -20,7 +21,8 @@ def checked_comm(comm: Any) -> Any:
             'Put that module\'s launch under `if __name__ == "__main__":`.'
         )
     mpi = load_mpi()
-    if comm is None:
+    if comm is None or comm is mpi.COMM_WORLD:
+        refuse_singletons()
         return mpi.COMM_WORLD
     if not isinstance(comm, mpi.Intracomm) or not comm:
         raise PlanError(f"comm must be an mpi4py intracommunicator with this rank, not {comm!r}")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from longship.errors import PlanError
 from longship.records.files import remedy
+from longship.records.logbook import log_run_folder
 from longship.records.report import FIRST_CAUSE, UNFINISHED, write_report
 
 TELEMETRY = "telemetry.h5"
@@ -25,6 +26,7 @@ def open_run_folder(given: str | os.PathLike[str] | None, ranks: int) -> Path:
         )
     except (OSError, TypeError, ValueError) as error:
         raise unwritable(given or "runs", error) from None
+    log_run_folder(run_dir)
     return run_dir
 
 

@@ -51,7 +51,7 @@ def run_job(driver, folder, *arguments, ranks=None, nodes=1, env=(), limit=60):
         environment.update(MPIR_CVAR_NUM_CLIQUES=str(nodes), MPIR_CVAR_CLIQUES_BY_BLOCK="1")
     try:
         done = subprocess.run(
-            mpiexec_command(ranks, command) if ranks else command,
+            mpiexec_command(ranks, command, environment) if ranks else command,
             cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,

@@ -1,0 +1,176 @@
+"""`longship doctor`"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+import click
+
+from longship._native.dense import available_kernels, chosen_kernel
+from longship.cli import trial
+from longship.cli.run import launcher_option
+from longship.cluster import slurm
+from longship.cluster.children import CANCELLING
+from longship.cluster.job import hearing, run_job, temporary_logbook
+from longship.cluster.launcher import plan_launch, without_rank
+from longship.cluster.mpi_library import MpiLibrary
+from longship.cluster.runner import runner_command
+from longship.errors import LongshipError
+
+_QUOTED_LINES = 12
+_WRONG_LAUNCHER = (
+    "The launcher does not fit this MPI. Load one MPI module only, and unset SLURM_MPI_TYPE or set "
+    "it to the plug-in that your site names. Inside a job, try --launcher mpiexec."
+)
+# What the launchers say, and what to do.
+_SYMPTOMS = {
+    r"run as root": "Run as another user, or set OMPI_ALLOW_RUN_AS_ROOT=1 and "
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1.",
+    r"unsupported PMI|copies would run|[Ii]nvalid MPI (plugin|type)": _WRONG_LAUNCHER,
+    r"Invalid job id|has expired": "This shell's allocation has ended. Unset SLURM_JOB_ID.",
+    r"gethostbyname|getaddrinfo": "This machine's name does not resolve. Add it to /etc/hosts.",
+    r"\b(UCX|OFI)\b|ucx_|ofi_": "MPI's network layer did not start. Check the UCX_* and FI_* "
+    "variables. On one machine, try MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=lo.",
+}
+# Failing those, by the first stage that a rank did not reach.
+_STUCK = {
+    "started": "The launcher did not start both ranks. Try it alone, on `hostname`. Every node "
+    "must see this Python and this folder.",
+    "joined": "The ranks started, but MPI did not connect them. Try the same launcher on "
+    "`python -m mpi4py.bench helloworld`, and look for a firewall.",
+    "launched": "MPI works, but the ModelHost did not start. A rank must be allowed to start "
+    "processes and to open Unix sockets.",
+    "exchanged": "The ModelHost started, but the exchange did not end well. Check `ulimit -a`.",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    status: str  # "ok", "failed", or "absent" for what a run can do without
+    detail: str
+    remedy: str | None = None
+
+
+@click.command()
+@launcher_option
+@click.option(
+    "--timeout",
+    type=click.IntRange(1),
+    default=60,
+    show_default=True,
+    help="Seconds for the trial exchange.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
+def doctor(launcher: str | None, timeout: int, as_json: bool) -> None:
+    """Check MPI, the launcher, Slurm, the compiler and the CPU, and try a two-rank exchange."""
+    findings = []
+    for finding in _examine(launcher, timeout):
+        findings.append(finding)
+        if not as_json:
+            text = "\n".join(filter(None, [finding.detail, finding.remedy]))
+            click.echo(
+                f"{finding.name:<9} {finding.status:<7}" + text.replace("\n", "\n" + " " * 17)
+            )
+    ok = all(finding.status != "failed" for finding in findings)
+    if as_json:
+        click.echo(json.dumps({"ok": ok, "checks": list(map(asdict, findings))}, indent=2))
+    sys.exit(not ok)
+
+
+def _examine(launcher: str | None, timeout: int) -> Iterator[Finding]:
+    yield _kernels()
+    yield _compiler()
+    try:
+        library = MpiLibrary.find(without_rank(os.environ))
+    except LongshipError as error:
+        yield _failed("mpi", error)
+        yield _slurm(None)
+        return
+    yield Finding("mpi", "ok", f"{library.name}, from {library.path}")
+    yield _slurm(library)
+    try:
+        yield from _exchange(launcher, timeout)
+    except LongshipError as error:
+        yield _failed("launcher", error)
+
+
+def _failed(name: str, error: LongshipError) -> Finding:
+    detail, _, remedy = str(error).partition(". ")
+    return Finding(name, "failed", detail, remedy or None)
+
+
+def _kernels() -> Finding:
+    try:
+        return Finding("kernels", "ok", f"{chosen_kernel()}, of {', '.join(available_kernels())}")
+    except LongshipError as error:
+        return _failed("kernels", error)
+
+
+def _compiler() -> Finding:
+    name, *_ = os.environ.get("CC", "").split() or ["cc"]
+    if found := shutil.which(name):
+        return Finding("compiler", "ok", found)
+    remedy = "Only plug-ins and a build from source need one. Load a compiler module, or set CC."
+    return Finding("compiler", "absent", f"{name} was not found", remedy)
+
+
+def _slurm(library: MpiLibrary | None) -> Finding:
+    if not shutil.which("sbatch"):
+        return Finding(
+            "slurm", "absent", "sbatch was not found", "Only `longship submit` needs it."
+        )
+    try:
+        slurm.ask("scontrol", "ping", seconds=5)
+        version = slurm.ask("srun", "--version", seconds=5).strip()
+        plugins = re.findall(r"\w+", slurm.ask("sh", "-c", "srun --mpi=list 2>&1", seconds=5))
+    except LongshipError as error:
+        remedy = "`longship submit` needs its controller. Check SLURM_CONF, and `scontrol ping`."
+        return Finding("slurm", "absent", str(error).splitlines()[-1], remedy)
+    if library is None:
+        return Finding("slurm", "ok", version)
+    plugin = os.environ.get("SLURM_MPI_TYPE") or library.plugin
+    if plugin not in plugins:
+        remedy = "Use --launcher mpiexec, or set SLURM_MPI_TYPE to one from `srun --mpi=list`."
+        return Finding("slurm", "absent", f"{version} has no {plugin} plug-in", remedy)
+    return Finding("slurm", "ok", f"{version}, with the {plugin} plug-in")
+
+
+def _exchange(launcher: str | None, timeout: int) -> Iterator[Finding]:
+    # Two ranks must fit any allocation: one of a single task, or the first part of several.
+    variables = {key: text for key, text in os.environ.items() if key != "SLURM_HET_SIZE"}
+    variables["SLURM_OVERCOMMIT"] = "1"
+    with (
+        hearing(*CANCELLING) as heard,
+        temporary_logbook() as logbook,
+        tempfile.TemporaryDirectory(dir=logbook.folder, ignore_cleanup_errors=True) as run_dir,
+        tempfile.TemporaryFile() as output,
+    ):
+        rank = runner_command(str(logbook.folder), trial.__file__, [run_dir])
+        launch = plan_launch(rank, 2, launcher, variables)
+        outcome = run_job(launch, logbook, heard, seconds=timeout, output=output)
+        output.seek(0)
+        said = output.read().decode(errors="replace")
+    yield Finding("launcher", "ok", shlex.join(launch.command[: -len(rank)]))
+    missed = [stage for stage in trial.STAGES if said.count(trial.MARK + stage) < 2]
+    if outcome.status == "ok" and not missed:
+        yield Finding("exchange", "ok", "two ranks called a model, and its answers were right")
+        return
+    if outcome.status == "cancelled":
+        raise click.Abort
+    lines = [
+        line for line in said.splitlines() if re.search(r"\w", line) and trial.MARK not in line
+    ]
+    known = (remedy for symptom, remedy in _SYMPTOMS.items() if re.search(symptom, said))
+    yield Finding(
+        "exchange",
+        "failed",
+        "\n| ".join([outcome.cause or "the ranks ended early", *lines[:_QUOTED_LINES]]),
+        next(known, _STUCK[(missed or trial.STAGES[-1:])[0]]),
+    )

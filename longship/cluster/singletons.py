@@ -1,0 +1,48 @@
+"""Refusing to be one of N copies of a job that was meant to have N ranks."""
+
+import os
+from pathlib import Path
+
+from longship.cluster import slurm
+from longship.cluster.children import process_status
+from longship.cluster.mpi import load_mpi
+from longship.cluster.mpi_library import MpiLibrary
+from longship.errors import PlanError
+
+
+def refuse_singletons() -> None:
+    mpi = load_mpi()
+    if mpi.COMM_WORLD.size > 1:
+        return
+    launcher, tasks = _started_by()
+    if tasks < 2:
+        return
+    library = MpiLibrary(mpi.Get_library_version(), "")
+    remedy = f"`srun --mpi={library.plugin}`" if launcher == "srun" else "that MPI's own mpiexec"
+    raise PlanError(
+        f"{launcher} started {tasks} tasks, but {library.name} sees each as a job of one rank, so "
+        f"{tasks} copies would run. Use {remedy}, or `longship run`, which picks it. "
+        "If the tasks are meant to be independent, pass comm=MPI.COMM_SELF to Longship.launch."
+    )
+
+
+def _started_by() -> tuple[str, int]:
+    """The innermost launcher, and how many processes it started."""
+    found = os.environ
+    if slurm.in_step(found) and _in_batch_step():  # all inherited from where sbatch was called
+        return "", 1
+    if "OMPI_COMM_WORLD_SIZE" in found:
+        return "mpiexec", int(found["OMPI_COMM_WORLD_SIZE"])
+    if "MPI_LOCALNRANKS" in found or not slurm.in_step(found):
+        return "mpiexec", int(found.get("PMI_SIZE", 1))
+    if "SLURM_PTY_PORT" in found:  # only the first task of `srun --pty bash` has a user
+        return "", 1
+    return "srun", int(found.get("SLURM_STEP_NUM_TASKS", 1))
+
+
+def _in_batch_step() -> bool:
+    try:
+        daemon = process_status(int(os.environ["SLURM_TASK_PID"]))[1]
+        return b".batch]" in Path(f"/proc/{daemon}/cmdline").read_bytes()
+    except (LookupError, OSError):
+        return False

@@ -1,0 +1,123 @@
+"""Slurm's commands, and the allocation that this process is in."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+
+from longship.errors import LongshipError, PlanError
+
+_ANSWER_SECONDS = 120.0
+_LAST_STEP_ID = 0xFFFFFFF0  # those above are Slurm's own, such as the shell of salloc
+# srun would read these as options, and a step sets them to its own layout.
+_STEP_VARIABLES = (
+    *("SLURM_STEP", "SLURM_SRUN_", "SLURM_PTY_", "SLURM_CPU_BIND", "SLURM_MEM_BIND"),
+    *("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_CPUS_PER_TASK"),
+    *("SLURM_TRES_PER_TASK", "SLURM_DISTRIBUTION", "SLURM_MPI_TYPE", "SLURM_EXTERNAL_LAUNCHER"),
+)
+
+
+def ask(
+    *command: str,
+    script: str = "",
+    environment: Mapping[str, str] = os.environ,
+    seconds: float = _ANSWER_SECONDS,
+) -> str:
+    """The output of one of Slurm's commands."""
+    try:
+        done = subprocess.run(
+            command,
+            input=os.fsencode(script),
+            # A user's defaults for squeue and scancel, such as a partition, would hide the job.
+            env={k: v for k, v in environment.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))},
+            capture_output=True,
+            timeout=seconds,
+            process_group=0,  # Ctrl-C is for the caller
+        )
+    except OSError as error:
+        raise LongshipError(
+            f"{command[0]} cannot be run: {error.strerror}. Put Slurm's commands on PATH. "
+            "Without Slurm, use `longship run -n RANKS`."
+        ) from None
+    except subprocess.TimeoutExpired:
+        raise LongshipError(f"{command[0]} did not answer within {seconds:g} s") from None
+    if done.returncode:
+        said = os.fsdecode(done.stderr).strip()
+        raise LongshipError(said or f"{command[0]} exited with status {done.returncode}")
+    return os.fsdecode(done.stdout)
+
+
+def in_allocation(environment: Mapping[str, str]) -> bool:
+    return "SLURM_JOB_ID" in environment
+
+
+def in_step(environment: Mapping[str, str]) -> bool:
+    step = environment.get("SLURM_STEP_ID", "")
+    return step.isdecimal() and int(step) <= _LAST_STEP_ID
+
+
+def without_step(environment: Mapping[str, str]) -> dict[str, str]:
+    dropped = _STEP_VARIABLES if in_step(environment) else ()
+    return {
+        key: text
+        for key, text in environment.items()
+        if not key.startswith(dropped) or "_HET_GROUP_" in key
+    }
+
+
+def srun_command(
+    argv: list[str], ranks: int | None, plugin: str, step: str, environment: Mapping[str, str]
+) -> list[str]:
+    command = [
+        "srun",
+        f"--mpi={plugin}",
+        "--kill-on-bad-exit",
+        "--disable-status",  # or the first SIGINT would only print the tasks' states
+        "--export=ALL",  # even under `sbatch --export=NONE`, the script's modules are needed
+        f"--job-name={step}",
+    ]
+    nested = ["--overlap"] if in_step(environment) else []  # or it waits for the outer step
+    if "SLURM_HET_SIZE" not in environment:
+        if ranks is None and nested:
+            job = environment["SLURM_JOB_ID"]
+            ranks = int(
+                ask("squeue", "--noheader", f"--jobs={job}", "--Format=NumTasks").split()[0]
+            )
+        count = [f"--ntasks={ranks}"] if ranks else []
+        return [*command, *nested, *count, *_cpus(without_step(environment), ""), *argv]
+
+    groups = range(int(environment["SLURM_HET_SIZE"]))
+    if ranks and ranks != sum(_tasks(environment, f"_HET_GROUP_{group}") for group in groups):
+        raise PlanError(
+            f"this allocation is heterogeneous, and its parts do not add up to {ranks} tasks. "
+            "Leave out -n, and each part runs the tasks that it asked for."
+        )
+    for group in groups:
+        cpus = _cpus(environment, f"_HET_GROUP_{group}")
+        command += [*([":"] if group else []), f"--het-group={group}", *nested, *cpus, *argv]
+    return command
+
+
+def _cpus(environment: Mapping[str, str], part: str) -> list[str]:
+    """Slurm 22.05 stopped passing the job's --cpus-per-task on to its steps."""
+    cpus = environment.get("SRUN_CPUS_PER_TASK") or environment.get(f"SLURM_CPUS_PER_TASK{part}")
+    return [f"--cpus-per-task={cpus}"] if cpus else []
+
+
+def _tasks(environment: Mapping[str, str], part: str) -> int:
+    nodes = environment.get(f"SLURM_JOB_NUM_NODES{part}", 0)
+    return int(environment.get(f"SLURM_NTASKS{part}", nodes))
+
+
+def terminate_step(name: str) -> bool:
+    """Sends SIGTERM to the tasks of this job's step. Returns whether there was such a step."""
+    job = os.environ["SLURM_JOB_ID"]
+    try:
+        listed = ask(
+            "squeue", "--noheader", "--steps", f"--jobs={job}", "--format=%i %j", seconds=5
+        )
+        steps = [line.split()[0] for line in listed.splitlines() if line.endswith(f" {name}")]
+        if steps:
+            ask("scancel", "--signal=TERM", *steps, seconds=5)
+    except LongshipError:
+        return False
+    return bool(steps)

@@ -1,5 +1,7 @@
 """Signals that a rank hears without the GIL."""
 
+import os
+
 from longship._native._core import lib
 
 
@@ -10,4 +12,5 @@ def note_signals(descriptor: int | None) -> None:
 
 def take_stop_signal() -> bool:
     """Whether SIGUSR1 has come since the last call."""
-    return bool(lib.ls_take_stop_signal())
+    early = os.environ.pop("LONGSHIP_WARNED", None)  # `longship run` listens before the launch
+    return bool(lib.ls_take_stop_signal() or early)

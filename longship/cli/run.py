@@ -67,6 +67,8 @@ def run(
         outcome = run_job(plan_launch(rank, ranks, launcher), logbook, heard)
     tell(outcome)
     if requeue and outcome.status == "stopped":
+        if kept:
+            logbook.discard()  # this is no longer the job's outcome
         with hearing(signal.SIGTERM):  # which is Slurm's answer
             slurm.ask("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
     sys.exit(outcome.exit_status)

@@ -22,6 +22,7 @@ from longship.records.report import Cause
 _LOOK = 0.05
 _CANCEL_SECONDS = 30.0  # as Slurm's default KillWait
 _START_SECONDS = 10.0
+_LOST_RANK_LOOK = 3.0
 
 
 @contextmanager
@@ -98,7 +99,7 @@ def _attend(
 ) -> Cause | None:
     """Returns once the launcher has ended or must be killed, with the cause if that lies here."""
     began = time.monotonic()
-    ending, warned = None, False
+    ending, warned, lost, next_look = None, False, False, _LOST_RANK_LOOK
     while True:
         while heard:
             number = signal.Signals(heard.pop(0))
@@ -117,6 +118,11 @@ def _attend(
         elapsed = time.monotonic() - began
         if elapsed > seconds:
             return ending or Cause("failed", f"the job had not ended after {seconds:g} s")
+        # Open MPI's mpiexec may hang when one rank fails while another is starting.
+        if elapsed > next_look:
+            if lost:
+                return ending or Cause("failed", f"a rank failed, and {launch.name} did not end")
+            lost, next_look = logbook.has_lost_a_rank(), elapsed + _LOST_RANK_LOOK
         # A launcher or a rank that is still starting would die of it.
         if warned and (elapsed > _START_SECONDS or logbook.run_dirs()):
             launch.pass_on(signal.SIGUSR1, launcher.pid)

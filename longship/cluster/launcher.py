@@ -2,7 +2,6 @@
 
 import os
 import signal
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -22,12 +21,11 @@ class Launch:
     name: str  # one of LAUNCHERS
     command: list[str]
     environment: dict[str, str]
-    step: str = ""  # the name of srun's step
 
     def pass_on(self, number: int, launcher: int) -> None:
         """Sends a signal to the ranks, by way of the launcher's process if it would forward it."""
         # On SIGTERM, srun would kill them outright.
-        if not (self.step and number == signal.SIGTERM and slurm.terminate_step(self.step)):
+        if (self.name, number) != ("srun", signal.SIGTERM) or not slurm.terminate_step(launcher):
             os.kill(launcher, number)
 
 
@@ -48,10 +46,7 @@ def plan_launch(
     if launcher == "mpiexec" or not allocated:
         return Launch("mpiexec", mpiexec_command(ranks, argv, variables), variables)
     plugin = variables.get("SLURM_MPI_TYPE") or MpiLibrary.find(variables).plugin
-    step = f"longship-{uuid.uuid4().hex[:8]}"
-    return Launch(
-        "srun", slurm.srun_command(argv, ranks, plugin, step, environment), variables, step
-    )
+    return Launch("srun", slurm.srun_command(argv, ranks, plugin, environment), variables)
 
 
 def without_rank(environment: Mapping[str, str]) -> dict[str, str]:

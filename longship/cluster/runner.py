@@ -33,7 +33,7 @@ def _main() -> None:
     signal.signal(signal.SIGUSR1, lambda *_: os.environ.update(LONGSHIP_WARNED="1"))
     signal.siginterrupt(signal.SIGUSR1, False)
     failures: list[BaseException] = []
-    atexit.register(_leave, failures, os.getpid())  # first in, so it runs last
+    atexit.register(_leave, failures, os.getpid(), logbook)  # first in, so it runs last
 
     path, rank = os.path.join(os.getcwd(), sys.argv[0]), os.getpid()
     if not sys.flags.safe_path:
@@ -95,9 +95,17 @@ def _has_grace(error: BaseException) -> bool:
     return die_after is not None
 
 
-def _leave(failures: list[BaseException], rank: int) -> None:
+def _leave(failures: list[BaseException], rank: int, logbook: str) -> None:
     if failures and os.getpid() == rank and _has_company() and not _has_grace(failures[0]):
         _die(_FINALIZE_SECONDS)
+        with suppress(OSError):
+            open(os.path.join(logbook, "rank-lost"), "w").close()
+        # MPICH's mpiexec takes no notice of a rank that exits before it has started MPI.
+        mpi = sys.modules.get("mpi4py.MPI")
+        if "MPI_LOCALNRANKS" in os.environ and not (mpi and mpi.Is_initialized()):
+            with suppress(Exception):
+                sys.stdout.flush()
+            signal.pause()
 
 
 def _die(after: float) -> None:

@@ -1,6 +1,8 @@
 """Slurm's commands, and the allocation that this process is in."""
 
 import os
+import re
+import socket
 import subprocess
 from collections.abc import Mapping
 
@@ -65,7 +67,7 @@ def without_step(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def srun_command(
-    argv: list[str], ranks: int | None, plugin: str, step: str, environment: Mapping[str, str]
+    argv: list[str], ranks: int | None, plugin: str, environment: Mapping[str, str]
 ) -> list[str]:
     command = [
         "srun",
@@ -73,7 +75,6 @@ def srun_command(
         "--kill-on-bad-exit",
         "--disable-status",  # or the first SIGINT would only print the tasks' states
         "--export=ALL",  # even under `sbatch --export=NONE`, the script's modules are needed
-        f"--job-name={step}",
     ]
     nested = ["--overlap"] if in_step(environment) else []  # or it waits for the outer step
     if "SLURM_HET_SIZE" not in environment:
@@ -108,14 +109,16 @@ def _tasks(environment: Mapping[str, str], part: str) -> int:
     return int(environment.get(f"SLURM_NTASKS{part}", nodes))
 
 
-def terminate_step(name: str) -> bool:
-    """Sends SIGTERM to the tasks of this job's step. Returns whether there was such a step."""
-    job = os.environ["SLURM_JOB_ID"]
+def terminate_step(srun: int) -> bool:
+    """Sends SIGTERM to the tasks of that process's step. Returns whether it has one yet."""
+    owner = rf"SrunHost:Pid={re.escape(socket.gethostname().partition('.')[0])}(\.\S+)?:{srun}\b"
+    parts = [job for key, job in os.environ.items() if key.startswith("SLURM_JOB_ID_HET_GROUP_")]
     try:
-        listed = ask(
-            "squeue", "--noheader", "--steps", f"--jobs={job}", "--format=%i %j", seconds=5
+        listed = "".join(
+            ask("scontrol", "--oneliner", "show", "step", job, seconds=5)
+            for job in parts or [os.environ["SLURM_JOB_ID"]]
         )
-        steps = [line.split()[0] for line in listed.splitlines() if line.endswith(f" {name}")]
+        steps = [found[1] for found in re.finditer(rf"^StepId=(\S+) .*{owner}", listed, re.M)]
         if steps:
             ask("scancel", "--signal=TERM", *steps, seconds=5)
     except LongshipError:

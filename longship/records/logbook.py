@@ -1,7 +1,7 @@
 """What a job's ranks leave for the command that started them. It lasts only as long as the job.
 
 A folder, because creating a file is the one thing that every shared file system does atomically.
-cluster/runner.py sets the variable, and writes the two errors.
+cluster/runner.py sets the variable, and writes what concerns a rank that fails.
 """
 
 import json
@@ -18,6 +18,7 @@ _VARIABLE = "LONGSHIP_LOGBOOK"
 _RUNS, _OUTCOME = "runs", "outcome"
 _ERROR = "error"  # raised outside any run
 _KNOWN_ERROR = "known-error"  # which a report, if there is one, tells better
+_RANK_LOST = "rank-lost"
 _EXIT_STATUS = {"ok": 0, "stopped": 75}  # EX_TEMPFAIL: try again
 
 
@@ -57,6 +58,9 @@ class Logbook:
 
     def run_dirs(self) -> list[Path]:
         return [Path(name) for name in self._read(_RUNS).split("\0")[:-1]]
+
+    def has_lost_a_rank(self) -> bool:
+        return os.path.exists(self.folder / _RANK_LOST)
 
     def outcome(self) -> Outcome | None:
         """What `settle` has found, in this process or another."""
@@ -103,5 +107,5 @@ class Logbook:
             return ""
 
     def _clear(self) -> None:
-        for name in _RUNS, _OUTCOME, _ERROR, _KNOWN_ERROR:
+        for name in _RUNS, _OUTCOME, _ERROR, _KNOWN_ERROR, _RANK_LOST:
             (self.folder / name).unlink(missing_ok=True)

@@ -87,10 +87,14 @@ class Cluster:
     def folder(self):
         return Path(tempfile.mkdtemp(prefix="job-", dir=self.root))
 
+    def login(self):
+        """Words that put a command on the login node, with the same process id."""
+        return [str(_SCRIPT), "exec"]
+
     def run(self, *command, mpi="mpich", cwd=None, env=(), limit=60):
         """Runs a command on the login node to its end."""
         return subprocess.run(
-            [_SCRIPT, "exec", *map(str, command)],
+            [*self.login(), *map(str, command)],
             cwd=cwd or self.root,
             env={**self.environment(mpi), **dict(env)},
             stdin=subprocess.DEVNULL,

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-
 from support.jobs import tagged_processes
 from support.slurm import mpi_environment
 

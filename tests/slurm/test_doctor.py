@@ -3,8 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from support.slurm import MPIS, PLUGIN, needs_open_mpi
+from support.slurm import MPIS, PLUGIN
 
 NO_SLURM = {"PATH": str(Path(sys.executable).parent)}
 
@@ -48,8 +47,12 @@ def test_it_explains_a_missing_library(workstation):
 
 def test_it_gives_up_on_ranks_that_hang(workstation, tmp_path_factory):
     hooks = tmp_path_factory.mktemp("hooks")
-    (hooks / "sitecustomize.py").write_text("import os, time\ntime.sleep(99 * ('PMI_RANK' in os.environ))")
+    (hooks / "sitecustomize.py").write_text(
+        "import os, time\ntime.sleep(99 * ('PMI_RANK' in os.environ))"
+    )
     path = f"{hooks}:{Path(__file__).parents[2]}"
-    found = checks(workstation, options=["--timeout=1"], env={**NO_SLURM, "PYTHONPATH": path}, status=1)
+    found = checks(
+        workstation, options=["--timeout=1"], env={**NO_SLURM, "PYTHONPATH": path}, status=1
+    )
     assert "had not ended after 1 s" in found["exchange"]["detail"]
     assert "did not start both ranks" in found["exchange"]["remedy"]

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.slurm import MPIS, needs_open_mpi
 
 from longship.records.report import read_report
-from support.slurm import MPIS, needs_open_mpi
 
 AWKWARD = ["a b", "", ":", "+", "$HOME", "it's", '"', "two\nlines", "-n", "--help", "%j"]
 SELF = """
@@ -19,7 +19,8 @@ print(json.dumps([sys.argv, sys.path, __file__, __name__, vars(main) is globals(
 WHERE = """
 import os
 from mpi4py import MPI
-places = MPI.COMM_WORLD.gather(MPI.Get_processor_name() + os.getenv("SHOW", "").format(**os.environ))
+more = os.getenv("SHOW", "").format(**os.environ)
+places = MPI.COMM_WORLD.gather(MPI.Get_processor_name() + more)
 if places: print(*places)
 """
 ONE_FAILS = """
@@ -77,7 +78,9 @@ def test_one_rank_that_raises_outside_a_launch_ends_the_job(start, moment, tmp_p
 
 
 def test_one_rank_that_exits_ends_the_job(workstation):
-    done = workstation.run("longship", "run", "-n", 2, workstation.write(ONE_FAILS), "exit", status=1)
+    done = workstation.run(
+        "longship", "run", "-n", 2, workstation.write(ONE_FAILS), "exit", status=1
+    )
     assert "rank 1 raised SystemExit: 3" in done.stderr
 
 
@@ -108,7 +111,9 @@ def test_a_warning_before_the_launch_is_kept(workstation):
 def test_cancelling_reaches_every_rank(start, number, mpi, launcher):
     site, job = start(Path(__file__).with_name("patient_driver.py"), "--note")
     send(site, number)
-    assert f"longship: cancelled: the job was cancelled by {number.name}" in site.finish(job, 1).stderr
+    assert (
+        f"longship: cancelled: the job was cancelled by {number.name}" in site.finish(job, 1).stderr
+    )
     assert read_report(site.folder / "run")["status"] == "cancelled"
     heard = "SIGTERM" if (mpi, launcher) == ("openmpi", "workstation") else number.name
     assert all((site.folder / f"{heard}-{rank}").exists() for rank in (0, 1))

@@ -1,13 +1,12 @@
 """The scripts in jobs/, submitted as they are."""
 
 import re
-import sys
 
 import pytest
-
-from longship.records.report import read_report
 from support.jobs import succeed
 from support.slurm import ROOT, needs_open_mpi
+
+from longship.records.report import read_report
 
 STEPS = "--steps", "20"
 

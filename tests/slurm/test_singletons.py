@@ -1,7 +1,6 @@
 import sys
 
 import pytest
-
 from support.slurm import needs_open_mpi
 
 # The check comes before any other, so a launch of nothing shows whether it was passed.

@@ -4,10 +4,10 @@ import signal
 import subprocess
 
 import pytest
+from support.slurm import MPIS, needs_open_mpi
 
 from longship.cluster.batch_script import BatchScript
 from longship.records.report import read_report
-from support.slurm import MPIS, needs_open_mpi
 
 SUBMIT = "longship", "submit", "--wait", "--json"
 TWO_NODES = "--nodes=2", "--ranks-per-node=1"
@@ -44,7 +44,13 @@ def test_names_and_paths_stay_text(login, text):
     login.folder /= text
     login.folder.mkdir()
     driver = login.write(TELL, f"{text}.py")
-    options = "-n1", f"--name={text}", f"--output={text}.log", "-pdebug", "--setup=export GREETING=hi"
+    options = (
+        "-n1",
+        f"--name={text}",
+        f"--output={text}.log",
+        "-pdebug",
+        "--setup=export GREETING=hi",
+    )
     job = login.start(*SUBMIT, *options, driver, text, ":", env={"SBATCH_PARTITION": "none"})
     result = outcome(login, job, 0)
     told = json.loads((login.folder / f"{text}.log").read_text())
@@ -65,16 +71,24 @@ def test_sbatch_reads_back_any_text_from_a_line_of_the_script(login):
 
 
 def test_a_dry_run_needs_no_slurm_and_prints_a_readable_script(workstation):
-    words = (
+    line = (
         "longship submit --dry-run -N4 --ranks-per-node=128 -A p1 -p cpu -t 2:00:00 --requeue=300 "
         "--sbatch=--mem=0 --sbatch=--exclusive --model-nodes=1 --model-partition=gpu "
         "--model-gpus=a100:4 --model-cpus=32"
-    ).split()
+    )
+    words = line.split()
     script = workstation.run(*words, "--setup=module load x", workstation.write(""), "-v").stdout
     solver, model = (part.splitlines() for part in script.split("#SBATCH hetjob"))
-    for option in "nodes=4 ntasks-per-node=128 account=p1 partition=cpu mem=0 exclusive".split():
+    for option in [
+        "nodes=4",
+        "ntasks-per-node=128",
+        "account=p1",
+        "partition=cpu",
+        "mem=0",
+        "exclusive",
+    ]:
         assert f"#SBATCH --{option}" in solver
-    for option in "nodes=1 partition=gpu gpus-per-node=a100:4 cpus-per-task=32".split():
+    for option in ["nodes=1", "partition=gpu", "gpus-per-node=a100:4", "cpus-per-task=32"]:
         assert f"#SBATCH --{option}" in model
     assert model[-2] == "module load x"
     assert model[-1].endswith("longship run --requeue driver.py -v")

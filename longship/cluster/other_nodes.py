@@ -20,8 +20,8 @@ class Doubt(Enum):
     """Whether what a watchdog has seen may only follow from something on another node."""
 
     NONE = auto()
-    SOME = auto()  # one process has ended
-    MUCH = auto()  # all of this node's ranks are being ended together
+    SOME = auto()  # a process has exited, or one alone was killed
+    MUCH = auto()  # all of this node's ranks are being killed together
 
 
 class OtherNodes:

@@ -211,28 +211,30 @@ class _Watchdog:
             return
         if self._cause:
             self._consequences.setdefault("ended", []).append(rank)
-        cause, doubtful = process.fate()
-        self._fail(cause, doubtful=doubtful)
+        cause, doubt = process.fate()
+        self._fail(cause, doubt=doubt)
 
     def _launcher_ended(self, launcher: WatchedProcess, descriptor: int) -> None:
         self._selector.unregister(descriptor)
         self._launchers.remove(launcher)
         if self._aboard:
-            self._fail(Cause("failed", f"{launcher.title} ended before its ranks"), doubtful=True)
+            self._fail(
+                Cause("failed", f"{launcher.title} ended before its ranks"), doubt=Doubt.SOME
+            )
 
     def _take_signals(self, signals: socket.socket) -> None:
         with suppress(BlockingIOError):
             for number in signals.recv(256, socket.MSG_DONTWAIT):
                 if number != signal.SIGCHLD:
                     text = f"the job was cancelled by {signal.Signals(number).name}"
-                    self._fail(Cause("cancelled", text), doubtful=True)
+                    self._fail(Cause("cancelled", text), doubt=Doubt.MUCH)
         self._check_host()
 
     def _check_host(self) -> None:
         if self._host and (trouble := self._host.trouble()):
             self._hear_the_living()
             if not self._host.dismissed:
-                self._fail(trouble, doubtful=self._host.killed)
+                self._fail(trouble, doubt=Doubt.MUCH if self._host.killed else Doubt.NONE)
 
     def _hear_the_living(self) -> None:
         """What has been said already comes before what is only inferred."""
@@ -260,11 +262,13 @@ class _Watchdog:
                 if cause := watched.stalled(passed, limit):
                     self._fail(cause)
 
-    def _fail(self, cause: Cause, *, quiet: bool = False, doubtful: bool = False) -> None:
+    def _fail(self, cause: Cause, *, quiet: bool = False, doubt: Doubt = Doubt.NONE) -> None:
         if self._cause:
             return
         if self._others:
-            doubt = self._doubt(cause) if doubtful else Doubt.NONE
+            spared = not all(rank.is_being_killed() for rank in self._alive.values())
+            if doubt is Doubt.MUCH and spared and cause.status != "cancelled":
+                doubt = Doubt.SOME
             cause = self._others.first_cause(cause, self._woken_at, doubt)
         self._was_first = claim_first_cause(self._run_dir, cause, self._watch.rank_count)
         if self._was_first and not quiet:
@@ -273,10 +277,6 @@ class _Watchdog:
             time.sleep(0.01)  # for the winner to finish writing
             cause = claimed_cause(self._run_dir) or cause
         self._tear_down(cause)
-
-    def _doubt(self, cause: Cause) -> Doubt:
-        together = all(rank.is_being_killed() for rank in self._alive.values())
-        return Doubt.MUCH if together or cause.status == "cancelled" else Doubt.SOME
 
     def _tear_down(self, cause: Cause) -> None:
         if self._cause:

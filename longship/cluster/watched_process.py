@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from longship.cluster import children
+from longship.cluster.other_nodes import Doubt
 from longship.records.report import Cause
 
 _LAUNCHERS = ("mpiexec", "mpirun", "hydra_pmi_proxy", "prterun", "prted", "orterun", "orted")
@@ -66,16 +67,18 @@ class WatchedRank(WatchedProcess):
             int(status[_FLAGS]) & _EXITING or int(status[_PENDING]) & _SIGKILL_BIT
         )
 
-    def fate(self) -> tuple[Cause, bool]:
+    def fate(self) -> tuple[Cause, Doubt]:
         """Once it has died: why, and whether that may only have followed from another death."""
         zombie = children.process_status(self.pid)
         status = int(zombie[-1]) if zombie else self._status_once_reaped() or self.last_signal
         if os.WTERMSIG(status) == signal.SIGKILL and self.last_signal in children.CANCELLING:
             status = self.last_signal
         if not status:
-            return Cause("failed", f"{self.title} ended without closing its ship"), True
+            return Cause("failed", f"{self.title} ended without closing its ship"), Doubt.MUCH
         cause = Cause(children.outcome_of(status), f"{self.title} {children.how_it_ended(status)}")
-        return cause, os.WTERMSIG(status) not in _CRASHES
+        if os.WIFEXITED(status):
+            return cause, Doubt.SOME
+        return cause, Doubt.NONE if os.WTERMSIG(status) in _CRASHES else Doubt.MUCH
 
     def _status_once_reaped(self) -> int:
         """Linux keeps it from 6.15."""

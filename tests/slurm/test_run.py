@@ -91,7 +91,7 @@ def test_an_error_on_every_rank_is_shown_once(workstation):
     assert said.endswith("raised ModuleNotFoundError: No module named 'no_such_solver'\n")
 
 
-@pytest.mark.parametrize(("mpi", "launcher"), PAIRS)
+@pytest.mark.parametrize(("mpi", "launcher"), PAIRS[::3])  # the others are requeued in test_submit
 def test_a_warning_stops_the_run_with_status_75(start):
     site, job = start(Path(__file__).with_name("patient_driver.py"))
     send(site, signal.SIGUSR1)

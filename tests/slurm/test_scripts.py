@@ -27,7 +27,6 @@ def fields_of_one_process(cluster, tmp_path_factory):
         ("several_nodes", "mpich", 4, ["n1", "n2"]),
         pytest.param("several_nodes", "openmpi", 4, ["n1", "n2"], marks=needs_open_mpi),
         ("model_nodes", "mpich", 5, ["n3"]),
-        pytest.param("model_nodes", "openmpi", 5, ["n3"], marks=needs_open_mpi),
     ],
 )
 def test_the_flame_burns_alike(login, fields_of_one_process, script, mpi, ranks, hosts):

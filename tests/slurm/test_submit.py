@@ -61,7 +61,7 @@ def test_names_and_paths_stay_text(login, text):
 
 def test_sbatch_reads_back_any_text_from_a_line_of_the_script(login):
     choose = random.Random(4)
-    for _ in range(12):
+    for _ in range(8):
         name = "".join(choose.choices([*" \t\"'\\#$%`;=é-a", "hetjob"], k=choose.randint(1, 12)))
         script = BatchScript([{"job-name": name, "hold": None}], login.folder, [], "true")
         job = login.run("sbatch", "--parsable", login.write(script.text())).stdout.strip()

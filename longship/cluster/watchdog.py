@@ -186,10 +186,15 @@ class _Watchdog:
             case "pulse" if rank in self._alive and rank is not None:
                 self._alive[rank].pulse = mmap.mmap(descriptors[0], 0)
             case "signal" if rank in self._alive and rank is not None:
-                self._alive[rank].last_signal = int(text)
+                self._alive[rank].note_signal(int(text))
             case "failed" | "cancelled":
                 if self._cause and rank is not None:
                     self._consequences.setdefault("failed too", []).append(rank)
+                signalled = (
+                    rank is not None and rank in self._alive and self._alive[rank].last_signal
+                )
+                if signalled in children.CANCELLING and " raised SystemExit" in text:
+                    verb = "cancelled"  # by way of the driver's own handler
                 # A lone process's own error reaches its user as an exception.
                 self._fail(Cause(verb, text), quiet=self._watch.rank_count == 1 and rank == 0)
             case "heard":

@@ -5,6 +5,7 @@ import mmap
 import os
 import signal
 import struct
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +17,7 @@ _LAUNCHERS = ("mpiexec", "mpirun", "hydra_pmi_proxy", "prterun", "prted", "orter
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")
 _FLAGS, _EXITING, _PENDING, _SIGKILL_BIT = 6, 4, 28, 1 << signal.SIGKILL - 1  # in process_status
+_SIGNAL_MEMORY = 60.0
 # Ranks that wait for a stopped one are idle too, and must not be blamed before it.
 _IDLE_MARGIN = 2.0
 
@@ -43,7 +45,7 @@ class WatchedProcess:
 class WatchedRank(WatchedProcess):
     def __init__(self, rank: int, pid: int, node: str) -> None:
         super().__init__(pid, f"rank {rank} (pid {pid}) on {node}")
-        self.last_signal = 0
+        self._signal, self._signalled_at = 0, 0.0
         self.pulse: mmap.mmap | None = None  # a count that its calls raise. 0 until it solves
         self._last_pulse, self._idle_for = b"", 0.0
 
@@ -60,6 +62,14 @@ class WatchedRank(WatchedProcess):
             f"{self.title} made no call to its ship for {limit:g} s, the stall_limit. It is stuck, "
             "or waits for a rank that is. If a step can take that long, raise stall_limit.",
         )
+
+    def note_signal(self, number: int) -> None:
+        self._signal, self._signalled_at = number, time.monotonic()
+
+    @property
+    def last_signal(self) -> int:
+        """0 if there was none, or the rank has long outlived it."""
+        return self._signal if time.monotonic() < self._signalled_at + _SIGNAL_MEMORY else 0
 
     def is_being_killed(self) -> bool:
         status = children.process_status(self.pid)

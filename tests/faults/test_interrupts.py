@@ -82,3 +82,9 @@ def test_the_stall_limit_ends_a_deadlock_in_the_solver(tmp_path):
 
 def test_time_inside_a_call_is_no_stall(tmp_path):
     assert succeed(STEPS, tmp_path, "slow", ranks=2).report["status"] == "ok"
+
+
+def test_a_handler_that_exits_on_sigterm_ends_as_cancelled(tmp_path):
+    handled = "import os, signal, sys; signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))"
+    driver = handled + LOOP.replace('Path("going").touch()', "os.kill(os.getpid(), signal.SIGTERM)")
+    assert run_job(driver, tmp_path, ranks=2).report["status"] == "cancelled"

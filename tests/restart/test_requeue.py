@@ -70,7 +70,8 @@ def test_a_warned_job_requeues_itself_and_ends_with_the_same_bits(unbroken, job)
     assert (job.report["status"], job.report["stopped"]) == ("ok", True)
     assert [host["node"] for host in job.report["hosts"]] == ["n1", "n2"]
 
-    job.ask("scontrol", "update", f"JobId={job.id}", "StartTime=now")
+    # A node refuses a job that starts again within the second in which it was requeued.
+    job.ask("scontrol", "update", f"JobId={job.id}", "StartTime=now+2")
     assert job.settled("PENDING", "RUNNING", "COMPLETING") == "COMPLETED", job.log
     stopped, resumed = re.findall(r"(?:stopped|resumed) at step (\d+)", job.log)
     assert 0 < int(stopped) == int(resumed) < STEPS

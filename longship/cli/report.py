@@ -70,6 +70,7 @@ def _write_page(path: Path, run_dir: Path, text: str) -> None:
     try:
         target = Path(os.path.realpath(path))
         records = [(run_dir / name).resolve() for name in (REPORT, TELEMETRY)]
+        records += [file for file in run_dir.resolve().iterdir() if file.suffix != ".html"]
         if target in records or (path.exists() and not path.is_file()):
             raise click.UsageError(f"the page may not replace {path}. Name a new file.")
         with replacing(target) as draft:

@@ -70,7 +70,7 @@ def run(
         if kept:
             logbook.discard()  # this is no longer the job's outcome
         with hearing(signal.SIGTERM):  # which is Slurm's answer
-            slurm.ask("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
+            slurm.ask("scontrol", "requeue", slurm.this_job(os.environ))
     sys.exit(outcome.exit_status)
 
 

@@ -17,6 +17,7 @@ from longship.cli.run import DRIVER_LAST, driver_argument, launcher_option, tell
 from longship.cluster.batch_job import LOGBOOK, BatchJob
 from longship.cluster.batch_script import BatchScript, Part, literal_file_name
 from longship.cluster.job import hearing
+from longship.cluster.slurm import limit_in_seconds
 from longship.errors import LongshipError
 from longship.records.files import replacing
 
@@ -39,7 +40,7 @@ _INSTEAD = {
 @click.option("-p", "--partition", help="The solver nodes' partition.")
 @click.option("-t", "--time", help="The time limit as sbatch takes it, such as 2:30:00.")
 @click.option("-J", "--name", help="The job's name. By default the driver's.")
-@click.option("-o", "--output", metavar="FILE", help="By default slurm-JOB.out.")
+@click.option("-o", "--output", type=click.Path(dir_okay=False), help="By default slurm-JOB.out.")
 @click.option("--setup", multiple=True, metavar="LINE", help="Shell code to run first. Repeatable.")
 @click.option("--sbatch", multiple=True, metavar="--OPTION=VALUE", help="For sbatch. Repeatable.")
 @click.option("--model-nodes", type=_COUNT, help="More nodes, with one rank each, for host_nodes.")
@@ -77,7 +78,12 @@ def submit(dry_run: bool, wait: bool, as_json: bool, **given: Any) -> None:
         _check_writable(Path(given["output"]).absolute().parent, "Make it, or change --output.")
 
     with hearing(signal.SIGINT) as interrupts:
-        job = BatchJob.submit(script)
+        try:
+            job = BatchJob.submit(script)
+        except LongshipError as error:
+            if as_json:
+                click.echo(json.dumps({"job": None, "status": "failed", "cause": str(error)}))
+            raise
         if not as_json:
             click.echo(job.id)
         result: dict[str, Any] = {
@@ -115,6 +121,10 @@ def _solver_part(given: dict[str, Any]) -> Part:
         }
     )
     if given["requeue"]:
+        if given["requeue"] >= limit_in_seconds(given["time"] or ""):
+            raise click.UsageError(
+                "--requeue must be less than --time, or the job would stop as soon as it starts"
+            )
         # B: to `longship run` alone, which knows how to reach the ranks under either launcher.
         part |= {"signal": f"B:USR1@{given['requeue']}", "requeue": None, "open-mode": "append"}
     return part | _parsed(given["sbatch"])
@@ -166,7 +176,11 @@ def _command(given: dict[str, Any], wait: bool) -> str:
         words.append("--requeue")
     if wait:
         words.append(f'--logbook={shlex.quote(str(Path.cwd() / LOGBOOK))}"$SLURM_JOB_ID"')
-    driver = [given["driver"], *given["arguments"]]
+    # A set-up line may change folder.
+    driver = [
+        os.path.abspath(given["driver"]) if given["setup"] else given["driver"],
+        *given["arguments"],
+    ]
     return " ".join([*words, shlex.join(["--", *driver] if driver[0][0] == "-" else driver)])
 
 

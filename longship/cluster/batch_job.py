@@ -17,6 +17,7 @@ from longship.records.report import Cause
 LOGBOOK = ".longship-"  # and the job's id
 
 _LOOK = 0.2
+_NO_OUTPUT_SIGNAL = 53  # how an error of slurmd's own shows in the job's status
 _LONGEST_PAUSE = 10.0  # between questions to the controller, which everyone shares
 _FORGOTTEN = "FORGOTTEN"  # as a job is, some minutes after its end
 _ENDED_BY_SLURM = {
@@ -123,6 +124,11 @@ class BatchJob:
             return logged or logbook.settle(None)
         if logged:
             return logged
+        if os.WTERMSIG(standing.wait_status) == _NO_OUTPUT_SIGNAL:
+            text = (
+                f"Slurm could not start job {self.id}. Check that its output file can be written."
+            )
+            return logbook.settle(Cause("failed", text))
         ended = (
             "left the queue" if standing.state == _FORGOTTEN else how_it_ended(standing.wait_status)
         )

@@ -19,7 +19,11 @@ class BatchScript:
         header = "\n#SBATCH hetjob\n".join(
             "\n".join(_directive(*option) for option in part.items()) for part in self.parts
         )
-        body = ["set -e", f"cd {shlex.quote(str(self.folder))}", *self.setup]
+        # A stop request during the set-up is kept for the ranks.
+        warned = ["trap 'export LONGSHIP_WARNED=1' USR1"] * bool(
+            self.setup and "signal" in self.parts[0]
+        )
+        body = ["set -e", *warned, f"cd {shlex.quote(str(self.folder))}", *self.setup]
         # With exec, the signals that Slurm sends to the script reach the command.
         return "\n".join(["#!/bin/bash", header, "", *body, f"exec {self.command}", ""])
 

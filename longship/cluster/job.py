@@ -82,6 +82,8 @@ def run_job(
         ) from None
     try:
         ending = _attend(launch, launcher, logbook, heard, seconds)
+        if ending and ending.status == "cancelled" and launcher.poll() is None:
+            logbook.claim(ending)  # or the watchdogs would blame the launcher's death
     finally:
         launcher.kill()
         code = launcher.wait()

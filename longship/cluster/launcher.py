@@ -39,8 +39,8 @@ def plan_launch(
     allocated = slurm.in_allocation(environment)
     if not allocated and (ranks is None or launcher == "srun"):
         raise PlanError(
-            "this is not inside a Slurm allocation. Give -n RANKS to run here under mpiexec, "
-            "or use `longship submit`."
+            "this is not inside a Slurm allocation, so srun cannot be used, and the number of "
+            "ranks must be given. Get one with salloc, or use `longship submit`."
         )
     variables = without_rank(environment)
     if launcher == "mpiexec" or not allocated:

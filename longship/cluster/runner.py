@@ -11,7 +11,6 @@ import builtins
 import os
 import signal
 import sys
-import traceback
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
@@ -71,7 +70,7 @@ def _log(error: BaseException, logbook: str) -> bool:
     """Returns whether no other rank has been first."""
     names = "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"
     rank = next((os.environ[name] for name in names if name in os.environ), "0")
-    summary = traceback.format_exception_only(error)[-1].strip().removeprefix("longship.errors.")
+    summary = f"{type(error).__name__}: {error}".removesuffix(": ")
     known = any(link and _MARK in vars(link) for link in (error, error.__context__))
     try:
         name = os.path.join(logbook, "known-error" if known else "error")

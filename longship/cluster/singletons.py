@@ -1,10 +1,8 @@
 """Refusing to be one of N copies of a job that was meant to have N ranks."""
 
 import os
-from pathlib import Path
 
 from longship.cluster import slurm
-from longship.cluster.children import process_status
 from longship.cluster.mpi import load_mpi
 from longship.cluster.mpi_library import MpiLibrary
 from longship.errors import PlanError
@@ -29,7 +27,7 @@ def refuse_singletons() -> None:
 def _started_by() -> tuple[str, int]:
     """The innermost launcher, and how many processes it started."""
     found = os.environ
-    if slurm.in_step(found) and _in_batch_step():  # all inherited from where sbatch was called
+    if slurm.in_step(found) and slurm.in_batch_script(found):
         return "", 1
     if "OMPI_COMM_WORLD_SIZE" in found:
         return "mpiexec", int(found["OMPI_COMM_WORLD_SIZE"])
@@ -38,11 +36,3 @@ def _started_by() -> tuple[str, int]:
     if "SLURM_PTY_PORT" in found:  # only the first task of `srun --pty bash` has a user
         return "", 1
     return "srun", int(found.get("SLURM_STEP_NUM_TASKS", 1))
-
-
-def _in_batch_step() -> bool:
-    try:
-        daemon = process_status(int(os.environ["SLURM_TASK_PID"]))[1]
-        return b".batch]" in Path(f"/proc/{daemon}/cmdline").read_bytes()
-    except (LookupError, OSError):
-        return False

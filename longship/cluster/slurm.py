@@ -1,11 +1,15 @@
 """Slurm's commands, and the allocation that this process is in."""
 
+import math
+import operator
 import os
 import re
 import socket
 import subprocess
 from collections.abc import Mapping
+from pathlib import Path
 
+from longship.cluster.children import process_status
 from longship.errors import LongshipError, PlanError
 
 _ANSWER_SECONDS = 120.0
@@ -57,6 +61,32 @@ def in_step(environment: Mapping[str, str]) -> bool:
     return step.isdecimal() and int(step) <= _LAST_STEP_ID
 
 
+def in_batch_script(environment: Mapping[str, str]) -> bool:
+    """There, any step's variables were only inherited from where sbatch was called."""
+    try:
+        daemon = process_status(int(environment["SLURM_TASK_PID"]))[1]
+        return b".batch]" in Path(f"/proc/{daemon}/cmdline").read_bytes()
+    except (LookupError, OSError):
+        return False
+
+
+def this_job(environment: Mapping[str, str]) -> str:
+    """One task of an array has the array's own id, which would name them all."""
+    if "SLURM_ARRAY_TASK_ID" in environment:
+        return f"{environment['SLURM_ARRAY_JOB_ID']}_{environment['SLURM_ARRAY_TASK_ID']}"
+    return environment["SLURM_JOB_ID"]
+
+
+def limit_in_seconds(time: str) -> float:
+    """As sbatch reads --time. Infinite for no limit, and for what sbatch will refuse itself."""
+    if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)):
+        return math.inf
+    parts = list(map(int, found[2].split(":")))
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    seconds = int(found[1] or 0) * 86400 + sum(map(operator.mul, parts, units))
+    return math.ceil(seconds / 60) * 60 or math.inf
+
+
 def without_step(environment: Mapping[str, str]) -> dict[str, str]:
     dropped = _STEP_VARIABLES if in_step(environment) else ()
     return {
@@ -84,7 +114,8 @@ def srun_command(
                 ask("squeue", "--noheader", f"--jobs={job}", "--Format=NumTasks").split()[0]
             )
         count = [f"--ntasks={ranks}"] if ranks else []
-        return [*command, *nested, *count, *_cpus(without_step(environment), ""), *argv]
+        own = environment if in_batch_script(environment) else without_step(environment)
+        return [*command, *nested, *count, *_cpus(own, ""), *argv]
 
     groups = range(int(environment["SLURM_HET_SIZE"]))
     if ranks and ranks != sum(_tasks(environment, f"_HET_GROUP_{group}") for group in groups):

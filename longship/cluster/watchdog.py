@@ -31,7 +31,7 @@ from longship.cluster.watched_process import (
     WatchedProcess,
     WatchedRank,
     launchers_above,
-    launchers_of_this_job,
+    launchers_of_this_step,
 )
 from longship.records.files import remedy
 from longship.records.report import Cause, claim_first_cause, claimed_cause
@@ -122,7 +122,7 @@ class _Watchdog:
                 ended = partial(self._launcher_ended, launcher)
                 self._selector.register(launcher.descriptor, selectors.EVENT_READ, ended)
         return launchers + (
-            launchers_of_this_job(self._watch.node) if self._watch.stall_limit else []
+            launchers_of_this_step(self._watch.node) if self._watch.stall_limit else []
         )
 
     def run(self) -> None:

@@ -108,17 +108,22 @@ def launchers_above(pid: int, node: str) -> list[WatchedProcess]:
     return found
 
 
-def launchers_of_this_job(node: str) -> list[WatchedProcess]:
-    """Under Slurm they are no ancestors of the ranks. They may be those of other steps."""
-    mark = f"SLURM_JOB_ID={os.environ.get('SLURM_JOB_ID')}".encode()
-    found = []
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
+def launchers_of_this_step(node: str) -> list[WatchedProcess]:
+    """The srun that started this step, if it is on this node, and any mpiexec that started it."""
+    port = int(os.environ.get("SLURM_SRUN_COMM_PORT", 0))
+    tables = (Path("/proc/net", name) for name in ("tcp", "tcp6"))
+    rows = (
+        row.split() for table in tables if table.exists() for row in table.read_text().splitlines()
+    )
+    sockets = {f"socket:[{row[9]}]" for row in rows if row[1].endswith(f":{port:04X}")}
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal() and sockets):
         with suppress(OSError):
-            if not (name := _name_of(pid)).startswith(("srun", *_LAUNCHERS)):
-                continue
-            if mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
-                found.append(WatchedProcess(pid, f"the launcher {name} (pid {pid}) on {node}"))
-    return found
+            if _name_of(pid) == "srun" and sockets & set(
+                map(os.readlink, Path(f"/proc/{pid}/fd").iterdir())
+            ):
+                srun = WatchedProcess(pid, f"the launcher srun (pid {pid}) on {node}")
+                return [srun, *launchers_above(pid, node)]
+    return []
 
 
 def _name_of(pid: int) -> str:

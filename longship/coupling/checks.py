@@ -21,11 +21,12 @@ def checked_comm(comm: Any) -> Any:
             'Put that module\'s launch under `if __name__ == "__main__":`.'
         )
     mpi = load_mpi()
-    if comm is None or comm is mpi.COMM_WORLD:
-        refuse_singletons()
-        return mpi.COMM_WORLD
+    if comm is None:
+        comm = mpi.COMM_WORLD
     if not isinstance(comm, mpi.Intracomm) or not comm:
         raise PlanError(f"comm must be an mpi4py intracommunicator with this rank, not {comm!r}")
+    if comm != mpi.COMM_SELF:
+        refuse_singletons()
     return comm
 
 

@@ -12,7 +12,14 @@ from pathlib import Path
 
 from longship.errors import LongshipError
 from longship.records.files import replacing
-from longship.records.report import UNFINISHED, Cause, amend_report, claimed_cause, read_report
+from longship.records.report import (
+    UNFINISHED,
+    Cause,
+    amend_report,
+    claim_first_cause,
+    claimed_cause,
+    read_report,
+)
 
 _VARIABLE = "LONGSHIP_LOGBOOK"
 _RUNS, _OUTCOME = "runs", "outcome"
@@ -66,6 +73,13 @@ class Logbook:
         """What `settle` has found, in this process or another."""
         text = self._read(_OUTCOME)
         return Outcome(**json.loads(text)) if text else None
+
+    def claim(self, cause: Cause) -> None:
+        """Makes it the first cause of each run that has none yet."""
+        for run_dir in self.run_dirs():
+            with suppress(LongshipError):
+                if (report := read_report(run_dir))["cause"] == UNFINISHED:
+                    claim_first_cause(run_dir, cause, report["ranks"])
 
     def settle(self, ending: Cause | None) -> Outcome:
         """Once every rank has gone. `ending` is what is known from outside, unless all went well.

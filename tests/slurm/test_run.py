@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -176,3 +177,16 @@ def test_ranks_fill_the_allocation(login, allocation, options, places):
 def test_wrong_usage(workstation, words, remedy):
     workstation.write("")
     assert remedy in workstation.run("longship", "run", *words.split(), status=2).stderr
+
+
+def test_a_second_ctrl_c_still_ends_as_cancelled(workstation):
+    deaf = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+    driver = workstation.write(deaf + Path(__file__).with_name("patient_driver.py").read_text())
+    job = workstation.start("longship", "run", "-n2", driver)
+    workstation.under_way()
+    for _ in range(2):
+        job.send_signal(signal.SIGINT)
+        time.sleep(0.2)
+    workstation.finish(job, 1)
+    workstation.until(lambda: not workstation.processes())
+    assert read_report(workstation.folder / "run")["status"] == "cancelled"

@@ -9,7 +9,7 @@ import sys
 from mpi4py import MPI
 from longship import Longship, PlanError
 try:
-    Longship.launch([], comm=MPI.COMM_SELF if "--farm" in sys.argv else None)
+    Longship.launch([], comm=MPI.COMM_SELF if "--farm" in sys.argv else MPI.COMM_WORLD.Dup())
 except PlanError as error:
     sys.stdout.write(f"{error}\\n")
 """

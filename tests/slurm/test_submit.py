@@ -7,6 +7,7 @@ import pytest
 from support.slurm import MPIS, needs_open_mpi
 
 from longship.cluster.batch_script import BatchScript
+from longship.cluster.slurm import limit_in_seconds
 from longship.records.report import read_report
 
 SUBMIT = "longship", "submit", "--wait", "--json"
@@ -54,7 +55,7 @@ def test_names_and_paths_stay_text(login, text):
     job = login.start(*SUBMIT, *options, driver, text, ":", env={"SBATCH_PARTITION": "none"})
     result = outcome(login, job, 0)
     told = json.loads((login.folder / f"{text}.log").read_text())
-    assert told == [str(login.folder), [driver, text, ":"], text, "debug", "hi"]
+    assert told == [str(login.folder), [str(login.folder / driver), text, ":"], text, "debug", "hi"]
     left = {path.name for path in login.folder.iterdir()}
     assert left == {driver, f"{text}.log", f"slurm-{result['job']}.sbatch"}
 
@@ -91,7 +92,7 @@ def test_a_dry_run_needs_no_slurm_and_prints_a_readable_script(workstation):
     for option in ["nodes=1", "partition=gpu", "gpus-per-node=a100:4", "cpus-per-task=32"]:
         assert f"#SBATCH --{option}" in model
     assert model[-2] == "module load x"
-    assert model[-1].endswith("longship run --requeue driver.py -v")
+    assert model[-1].endswith(f"longship run --requeue {workstation.folder}/driver.py -v")
     subprocess.run(["bash", "-n"], input=script, text=True, check=True, timeout=60)
     assert [path.name for path in workstation.folder.iterdir()] == ["driver.py"]
 
@@ -103,6 +104,8 @@ def test_a_dry_run_needs_no_slurm_and_prints_a_readable_script(workstation):
         ("-n1 --sbatch=-Cgpu", 2, "--sbatch=--mem=4G"),
         ("-n1 --model-gpus=1", 2, "--model-nodes"),
         ("-n1 -o nowhere/log", 1, "change --output"),
+        ("-n1 -o .", 2, "is a directory"),
+        ("-n1 -t 4:30 --requeue 300", 2, "less than --time"),
         ("-n1 -p nowhere", 1, "invalid partition"),
     ],
 )
@@ -171,3 +174,28 @@ def test_wait_follows_a_job_that_is_warned_and_requeued(login, mpi, launcher):
     assert (result["status"], result["requeues"]) == ("ok", 1)
     assert login.output().count("stopped on request") == 1
     assert "stopped" not in read_report(login.folder / "run")
+
+
+def test_a_warning_during_the_set_up_requeues_only_its_own_array_task(login):
+    driver = login.write(COUPLED.replace("assert y.sum() == 8", "ship.stop_requested()"))
+    warn = '--setup=[ "$SLURM_ARRAY_TASK_ID" = 0 ] || kill -USR1 $$'
+    options = "-n1", "--requeue=10", "--sbatch=--array=0-1%1", warn
+    job = login.run("longship", "submit", *options, driver, "0").stdout.strip()
+
+    def states():
+        listed = "squeue", "-hr", "--states=all", f"--jobs={job}", "--Format=ArrayTaskID,RestartCnt"
+        return sorted(line.split() for line in login.run(*listed).stdout.splitlines())
+
+    try:
+        login.until(lambda: ["1", "1"] in states())
+        assert states() == [["0", "0"], ["1", "1"]]
+    finally:
+        login.run("scancel", job)
+
+
+@pytest.mark.parametrize(
+    ("time", "minutes"),
+    [("5", 5), ("4:30", 5), ("1:02:00", 62), ("1-2", 1560), ("1-2:03", 1563), ("0", float("inf"))],
+)
+def test_time_limits_are_read_as_sbatch_does(time, minutes):
+    assert limit_in_seconds(time) == 60 * minutes

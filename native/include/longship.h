@@ -1,0 +1,137 @@
+/* Calls a learned model from a solver in C or C++. Link with `longship config --cflags --libs`,
+ * and start the solver with `longship run -n RANKS --programme FILE -- SOLVER`.
+ *
+ * The library needs only libc. It never exits, prints, starts a thread or installs a signal
+ * handler. Threads may share a ship, but a binding is for one thread at a time.
+ */
+#ifndef LONGSHIP_H
+#define LONGSHIP_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+    LONGSHIP_OK = 0,
+    LONGSHIP_PLAN_ERROR = 1,        /* there is no run to attach to, or it refused this rank */
+    LONGSHIP_FIELD_ERROR = 2,       /* this call's arguments are wrong. Nothing was changed */
+    LONGSHIP_RESPONSE_REJECTED = 3, /* the model's answer failed a check. Nothing was changed */
+    LONGSHIP_PEER_FAILURE = 4       /* the run is over. Exit within its grace, or be killed */
+} longship_status;
+
+/* Why this thread's last failed call failed. It lasts until another fails. Never NULL. */
+const char *longship_message(void);
+
+/* ---- The run ---- */
+
+typedef struct longship_ship longship_ship;
+
+/* Collective over the `ranks` processes that couple, once a run. A serial solver passes 0 and 1.
+ * On failure `*ship` is NULL. */
+longship_status longship_attach(int rank, int ranks, longship_ship **ship);
+
+/* Not collective. Frees the ship and all its bindings, whatever the status. A rank that exits
+ * without this call fails the run. NULL is allowed. */
+longship_status longship_detach(longship_ship *ship);
+
+/* Ends the run on every rank, and returns. With a NULL `cause`, it is longship_message(). */
+void longship_fail(longship_ship *ship, const char *cause);
+
+/* Sets `*stop` to 1 if the time limit is near, and otherwise to 0. It waits for no other rank, yet
+ * all ranks first see 1 at their n-th call, for the same n. So call it once a step on each. */
+longship_status longship_stop_requested(longship_ship *ship, int *stop);
+
+/* Starts a new topology generation on this rank. Responses to older requests are rejected. */
+void longship_topology_changed(longship_ship *ship);
+
+/* ---- What a programme declares ---- */
+
+typedef struct {
+    const char *name;
+    int32_t width;
+    int32_t is_output;
+} longship_declaration;
+
+/* The name of the run's programme number `index`, from 0, or NULL. The ship owns it. */
+const char *longship_programme_name(const longship_ship *ship, int index);
+
+/* The inputs, then the outputs. A field that is both comes twice. The ship owns the array. */
+longship_status longship_describe(const longship_ship *ship, const char *programme,
+                                  const longship_declaration **fields, int *count);
+
+/* ---- Fields ---- */
+
+typedef enum { LONGSHIP_FLOAT32 = 4, LONGSHIP_FLOAT64 = 8 } longship_dtype;
+
+/* A view of the solver's memory. Component j of cell i lies `i * cell_stride + j *
+ * component_stride` bytes after `data`. Strides may be negative. */
+typedef struct {
+    const char *name;
+    void *data;
+    longship_dtype dtype;
+    int64_t cells, width;
+    int64_t cell_stride, component_stride;
+} longship_field;
+
+/* Views of `data[cells][width]`. An input is never written, so it may be const. */
+longship_field longship_doubles(const char *name, const double *data, int64_t cells, int64_t width);
+longship_field longship_floats(const char *name, const float *data, int64_t cells, int64_t width);
+
+typedef enum {
+    LONGSHIP_MASK = 0,    /* one byte a cell, not 0 where it is active */
+    LONGSHIP_INDEX32 = 1, /* cell numbers from 0, as int32_t */
+    LONGSHIP_INDEX64 = 2  /* as int64_t */
+} longship_active_kind;
+
+/* The cells that the model sees. The others keep their values, unless a rule fills them. */
+typedef struct {
+    longship_active_kind kind;
+    const void *data;
+    int64_t length;
+} longship_active;
+
+typedef struct longship_binding longship_binding;
+
+/* Checks the views once, and copies them. The memory stays the solver's, and must stay in place
+ * while the binding is used. Fields that the programme does not name are ignored. It is cheap
+ * enough for every step. On failure `*binding` is NULL. */
+longship_status longship_bind(longship_ship *ship, const char *programme,
+                              const longship_field *fields, int count, longship_binding **binding);
+
+/* Cancels its pending request, if any, and frees it. NULL is allowed. */
+void longship_unbind(longship_binding *binding);
+
+/* ---- Exchanges. None is collective ---- */
+
+/* Evaluates the programme, and writes every output or none. A NULL `active` means all cells. */
+longship_status longship_exchange(longship_binding *binding, const longship_active *active,
+                                  double time, int64_t time_index);
+
+/* The same in two halves, with one pending request a binding. The inputs and `active` have been
+ * read when longship_submit returns. The outputs are written only inside longship_wait. */
+longship_status longship_submit(longship_binding *binding, const longship_active *active,
+                                double time, int64_t time_index);
+longship_status longship_wait(longship_binding *binding);
+
+/* Abandons the pending request, if any. */
+void longship_cancel(longship_binding *binding);
+
+/* ---- Telemetry ---- */
+
+/* One step of a transport equation that the solver solves itself, around an exchange. */
+typedef struct {
+    int64_t cells, iterations, bounded_cells;
+    double pre_solve_seconds, assembly_seconds, solve_seconds, post_solve_seconds, commit_seconds;
+} longship_transport_step;
+
+/* Call it for every step. The run's `profile_every` decides which ones count. */
+longship_status longship_record_transport(longship_ship *ship, const char *programme,
+                                          const char *field, const longship_transport_step *step);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

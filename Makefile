@@ -40,7 +40,7 @@ lint: $(VENV)/has-lint
 	@$(RUN) clang-format --dry-run --Werror $(C_FILES)
 
 clean:
-	rm -rf build dist *.egg-info $(CORE)
+	rm -rf build dist *.egg-info $(CORE) longship/lib
 
 $(VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -67,8 +67,8 @@ $(VENV)/has-%: $(VENV)/has-package
 	@$(PIP) install --requirement $@.txt
 	@mv $@.txt $@
 
-# The folders are listed too: a folder's time changes when a file leaves it.
-$(CORE): setup.py native/build_cffi.py $(wildcard native/*/*.[ch] native/*/*.inc) \
+# This links liblongship as well. The folders are listed too: a folder's time changes when a file leaves it.
+$(CORE): setup.py pyproject.toml native/build_cffi.py $(wildcard native/*/*.[ch] native/*/*.inc native/package/*) \
 		$(sort $(dir $(wildcard native/*/*.[ch])))
 	@echo "Compiling the C core"
 	@$(RUN) python setup.py --quiet build_ext --inplace --force

@@ -1,15 +1,78 @@
-"""Builds the C core, and ships its public headers. The package's metadata is in pyproject.toml."""
+"""Builds the C core and liblongship, and ships what a solver is built with.
 
+The package's metadata is in pyproject.toml. longship/_native/installed.py finds these files again.
+"""
+
+import os
+import shlex
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
+NATIVE = Path("native")
+# Where a wheel holds each folder of native/. A checkout uses them where they are.
+SHIPPED = {"include": "include", "fortran": "share/fortran", "openfoam": "share/openfoam"}
+FOR_BUILD_TOOLS = [
+    "pkgconfig/longship.pc",
+    "cmake/Longship/LongshipConfig.cmake",
+    "cmake/Longship/LongshipConfigVersion.cmake",
+]
 
-class BuildWithHeaders(build_py):
+
+def sources(*folders: str) -> list[str]:
+    return sorted(str(path) for folder in folders for path in NATIVE.glob(f"{folder}/*.c"))
+
+
+class BuildWithSources(build_py):
     def run(self) -> None:
         super().run()
-        self.copy_tree("native/include", str(Path(self.build_lib, "longship", "include")))
+        for folder, shipped in SHIPPED.items():
+            if (NATIVE / folder).is_dir():
+                self.copy_tree(str(NATIVE / folder), str(Path(self.build_lib, "longship", shipped)))
 
 
-setup(cffi_modules=["native/build_cffi.py:builder"], cmdclass={"build_py": BuildWithHeaders})
+class BuildWithLibrary(build_ext):
+    def run(self) -> None:
+        super().run()
+        lib = Path("." if self.inplace else self.build_lib, "longship", "lib")
+        lib.mkdir(exist_ok=True)
+        (core,) = self.extensions
+        self.link_library(core, lib / "liblongship.so")
+        self.describe_library(lib)
+
+    def link_library(self, core: Extension, library: Path) -> None:
+        """Links the C interface with the very objects that the Python client runs."""
+        interface = self.compiler.compile(
+            sources("solver"),
+            output_dir=self.build_temp,
+            macros=core.define_macros,
+            include_dirs=core.include_dirs,
+            extra_postargs=[*core.extra_compile_args, "-fvisibility=default"],
+        )
+        client = self.compiler.object_filenames(
+            sources("client", "common"), output_dir=self.build_temp
+        )
+        # Not Python's link command, which would add the folders of Python's own libraries.
+        link = [*self.compiler.compiler_so, *shlex.split(os.environ.get("LDFLAGS", "")), "-shared"]
+        link += [f"-Wl,-z,defs,-soname,{library.name},--version-script,{NATIVE}/package/exports"]
+        self.spawn([*link, *interface, *client, "-pthread", "-o", str(library)])
+
+    def describe_library(self, lib: Path) -> None:
+        """Every path in these files is relative, so that they can be moved with the package."""
+        values = {"VERSION": self.distribution.get_version()}
+        for folder, shipped in SHIPPED.items():
+            values[folder.upper()] = f"../native/{folder}" if self.inplace else shipped
+        for name in FOR_BUILD_TOOLS:
+            text = (NATIVE / "package" / f"{Path(name).name}.in").read_text()
+            for key, value in values.items():
+                text = text.replace(f"@{key}@", value)
+            (lib / name).parent.mkdir(parents=True, exist_ok=True)
+            (lib / name).write_text(text)
+
+
+setup(
+    cffi_modules=["native/build_cffi.py:builder"],
+    cmdclass={"build_py": BuildWithSources, "build_ext": BuildWithLibrary},
+)

@@ -41,7 +41,8 @@ builder.cdef("".join(map(declarations, BOUND_HEADERS)) + PYTHON_CALLBACKS)
 builder.set_source(
     "longship._native._core",
     "".join(f'#include "{header}"\n' for header in BOUND_HEADERS),
-    sources=sorted(map(str, NATIVE.glob("*/*.c"))),
+    # solver/ is the C interface, which setup.py links into liblongship.
+    sources=sorted(str(path) for path in NATIVE.glob("*/*.c") if path.parent.name != "solver"),
     depends=sorted(map(str, NATIVE.glob("*/*.h"))),
     include_dirs=[str(NATIVE)],
     define_macros=[("_GNU_SOURCE", "1")],

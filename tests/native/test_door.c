@@ -2,8 +2,8 @@
 #include "client/link.h"
 #include "rig.h"
 
-static void post_as(ls_link *link, int64_t rank) {
-    ls_link_send(link, LS_POSTED, &(ls_identity){.rank = rank, .contract_hash = 42}, false);
+static void post_as(ls_link *link, int64_t speaker) {
+    ls_link_send(link, LS_POSTED, &(ls_identity){.rank = speaker, .contract_hash = 42}, false);
 }
 
 static void the_second_is_fatal(uint32_t seat, int64_t first, int64_t second) {

@@ -8,6 +8,7 @@ from longship.errors import FieldError, LongshipError, PeerFailure, PlanError, R
 if TYPE_CHECKING:
     from longship.coupling.observer import Observation
     from longship.coupling.ship import Longship
+    from longship.executable.start import SolverRun, run_solver
     from longship.plan.bypass import Bypass
     from longship.plan.capabilities import Capabilities
     from longship.plan.field import Field
@@ -33,9 +34,11 @@ __all__ = [
     "Programme",
     "ResponseRejected",
     "Scale",
+    "SolverRun",
     "StatefulEngineBackend",
     "Table",
     "TransactionalEngine",
+    "run_solver",
 ]
 
 # Loaded on first use, so that the watchdog and the command line start without NumPy.
@@ -52,6 +55,8 @@ _HOMES = {
     "Longship": "coupling.ship",
     "Programme": "plan.programme",
     "Scale": "plan.scale",
+    "SolverRun": "executable.start",
+    "run_solver": "executable.start",
 }
 
 if not TYPE_CHECKING:

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from support.site import Site
 from support.slurm import Cluster, why_no_cluster
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -22,3 +23,19 @@ def cluster():
         pytest.skip(reason)
     with Cluster() as started:
         yield started
+
+
+@pytest.fixture
+def workstation(tmp_path):
+    site = Site(tmp_path)
+    yield site
+    site.clear()
+
+
+@pytest.fixture
+def login(cluster):
+    site = Site(cluster.folder(), cluster)
+    yield site
+    site.run("scancel", "--partition=debug")
+    site.until(lambda: not site.run("squeue", "-h").stdout)  # the next test expects idle nodes
+    site.clear()

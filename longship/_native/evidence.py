@@ -32,6 +32,22 @@ def evidence_of(
     """Its arrays are copies."""
     if not (kept := lib.ls_request_evidence(request)):
         return None
+    return _copied(kept, message, spec, {name: array.dtype for name, array in outputs.items()})
+
+
+def evidence_from(written: bytes, message: str, spec: PortSpec, sizes: str) -> Evidence:
+    """From native/solver/records.c. `sizes` has a digit an output: the bytes of one value."""
+    start = ffi.from_buffer(written)
+    rows = ffi.cast("int64_t *", start + ffi.sizeof("ls_identity"))
+    inputs = ffi.cast("double *", rows + 1 + rows[0])
+    kept = ffi.new(
+        "ls_evidence *", (ffi.cast("ls_identity *", start)[0], rows[0], rows + 1, inputs)
+    )
+    dtypes = {out.name: np.dtype(f"f{size}") for out, size in zip(spec.outputs, sizes, strict=True)}
+    return _copied(kept, message, spec, dtypes)
+
+
+def _copied(kept: Any, message: str, spec: PortSpec, dtypes: dict[str, np.dtype[Any]]) -> Evidence:
     inputs, values = {}, kept.inputs
     for field in spec.inputs:
         count = kept.rows * field.width
@@ -51,7 +67,7 @@ def evidence_of(
         rows=asked.rows,
         cells=_copy(kept.cells, kept.rows, np.int64),
         inputs=inputs,
-        output_dtypes={name: array.dtype for name, array in outputs.items()},
+        output_dtypes=dtypes,
     )
 
 

@@ -57,7 +57,12 @@ def owned(pointer: Any, destroy: Any) -> Any:
 
 
 def create_port(spec: PortSpec) -> Any:
-    keep: list[Any] = []  # what the members point to, until C has copied it
+    keep: list[Any] = []  # until C has copied it
+    return owned(lib.ls_port_create(spec_for_c(spec, keep)), lib.ls_port_destroy)
+
+
+def spec_for_c(spec: PortSpec, keep: list[Any]) -> Any:
+    """An ls_port_spec. What its members point to is added to `keep`."""
     members = {
         **spec._asdict(),
         "programme": spec.programme.encode(),
@@ -74,7 +79,8 @@ def create_port(spec: PortSpec) -> Any:
         "fallback": _rule(spec.fallback, spec, keep),
     }
     del members["inputs"], members["outputs"]
-    return owned(lib.ls_port_create(ffi.new("ls_port_spec *", members)), lib.ls_port_destroy)
+    keep.append(members)
+    return ffi.new("ls_port_spec *", members)
 
 
 def _field(field: FieldSpec, keep: list[Any]) -> tuple[Any, ...]:

@@ -5,19 +5,27 @@ import signal
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import click
 
+from longship.cli.solver_options import (
+    launch_options,
+    launcher_words,
+    solver_options,
+    stated_solver_options,
+)
 from longship.cluster import slurm
 from longship.cluster.children import CANCELLING
 from longship.cluster.job import hearing, run_job, temporary_logbook
 from longship.cluster.launcher import LAUNCHERS, plan_launch
 from longship.cluster.runner import runner_command
+from longship.errors import PlanError
 from longship.records.logbook import Logbook, Outcome
 
 # Everything after the driver is the driver's.
 DRIVER_LAST = {"allow_interspersed_args": False}
-driver_argument = click.argument("driver", type=click.Path(exists=True, dir_okay=False))
+driver_argument = click.argument("driver", metavar="DRIVER|SOLVER")
 launcher_option = click.option(
     "--launcher",
     type=click.Choice(LAUNCHERS),
@@ -35,6 +43,7 @@ launcher_option = click.option(
 @launcher_option
 @click.option("--requeue", is_flag=True, help="After a requested stop, requeue this Slurm job.")
 @click.option("--logbook", "kept", type=click.Path(path_type=Path), hidden=True)  # for submit
+@solver_options
 @driver_argument
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def run(
@@ -42,14 +51,15 @@ def run(
     launcher: str | None,
     requeue: bool,
     kept: Path | None,
-    driver: str,
     arguments: tuple[str, ...],
+    **given: Any,
 ) -> None:
-    """Start a Python driver with the launcher that fits.
+    """Start a Python driver, or with --programme an executable, with the launcher that fits.
 
     SIGUSR1, SIGTERM and SIGINT are passed on to the ranks. The exit status is 0 on success, 1 on
     failure or cancellation, and 75 if the run ended well after a stop request.
     """
+    driver, stated = given["driver"], stated_solver_options(given)
     if not slurm.in_allocation(os.environ):
         if ranks is None:
             raise click.UsageError("outside a Slurm allocation, give the number of ranks: -n RANKS")
@@ -63,8 +73,11 @@ def run(
         nullcontext(Logbook(kept.absolute())) if kept else temporary_logbook() as logbook,
     ):
         logbook.begin()
-        rank = runner_command(str(logbook.folder), driver, list(arguments))
-        outcome = run_job(plan_launch(rank, ranks, launcher), logbook, heard)
+        if stated:
+            outcome = _couple([driver, *arguments], stated, ranks, launcher, logbook, heard)
+        else:
+            rank = runner_command(str(logbook.folder), driver, list(arguments))
+            outcome = run_job(plan_launch(rank, ranks, launcher), logbook, heard)
     tell(outcome)
     if requeue and outcome.status == "stopped":
         if kept:
@@ -72,6 +85,35 @@ def run(
         with hearing(signal.SIGTERM):  # which is Slurm's answer
             slurm.ask("scontrol", "requeue", slurm.this_job(os.environ))
     sys.exit(outcome.exit_status)
+
+
+def _couple(
+    command: list[str],
+    stated: dict[str, Any],
+    ranks: int | None,
+    launcher: str | None,
+    logbook: Logbook,
+    heard: list[int],
+) -> Outcome:
+    from longship.executable.start import carry_out, write_orders
+    from longship.plan.options import checked_options
+    from longship.plan.programme import Programme
+
+    try:
+        orders = write_orders(
+            [Programme.load(path) for path in stated["programme"]],
+            command,
+            checked_options(**launch_options(stated)),
+            ranks,
+            launcher,
+            launcher_words(stated),
+            run_dir=stated.get("run_dir"),
+        )
+    except PlanError as refusal:
+        logbook.refuse(str(refusal))  # for `submit --wait`
+        logbook.settle(None)
+        raise
+    return carry_out(orders, launcher, logbook, heard)
 
 
 def tell(outcome: Outcome) -> None:

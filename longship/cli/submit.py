@@ -14,6 +14,13 @@ from typing import Any
 import click
 
 from longship.cli.run import DRIVER_LAST, driver_argument, launcher_option, tell
+from longship.cli.solver_options import (
+    as_flags,
+    launch_options,
+    launcher_words,
+    solver_options,
+    stated_solver_options,
+)
 from longship.cluster.batch_job import LOGBOOK, BatchJob
 from longship.cluster.batch_script import BatchScript, Part, literal_file_name
 from longship.cluster.job import hearing
@@ -58,10 +65,11 @@ _INSTEAD = {
 @click.option("--dry-run", is_flag=True, help="Print the script, and submit nothing.")
 @click.option("--wait", is_flag=True, help="Exit with the job's outcome. Ctrl-C cancels the job.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
+@solver_options
 @driver_argument
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def submit(dry_run: bool, wait: bool, as_json: bool, **given: Any) -> None:
-    """Run a Python driver as a Slurm job, and print the job's id.
+    """Run a Python driver or an executable as a Slurm job, and print the job's id.
 
     The script is kept as slurm-JOB.sbatch.
     """
@@ -135,6 +143,10 @@ def _model_parts(given: dict[str, Any]) -> list[Part]:
         if any(given[name] for name in given if name.startswith("model_")):
             raise click.UsageError("the other --model options need --model-nodes")
         return []
+    if given["programme"]:
+        raise click.UsageError(
+            "an executable reaches only the ModelHost on its own node, so leave out --model-nodes"
+        )
     if given["launcher"] == "mpiexec":
         raise click.UsageError("--model-nodes makes a heterogeneous job, which needs srun")
     part = {
@@ -176,12 +188,17 @@ def _command(given: dict[str, Any], wait: bool) -> str:
         words.append("--requeue")
     if wait:
         words.append(f'--logbook={shlex.quote(str(Path.cwd() / LOGBOOK))}"$SLURM_JOB_ID"')
-    # A set-up line may change folder.
-    driver = [
-        os.path.abspath(given["driver"]) if given["setup"] else given["driver"],
-        *given["arguments"],
-    ]
-    return " ".join([*words, shlex.join(["--", *driver] if driver[0][0] == "-" else driver)])
+    if stated := stated_solver_options(given):
+        from longship.plan.options import checked_options
+
+        checked_options(**launch_options(stated))  # now, and not after hours in the queue
+        launcher_words(stated)
+        words.append(shlex.join(as_flags(stated)))
+    driver = given["driver"]
+    if given["setup"] and (not stated or os.sep in driver):  # which may change folder
+        driver = os.path.abspath(driver)
+    guard = ["--"] if stated or driver.startswith("-") else []
+    return " ".join([*words, shlex.join([*guard, driver, *given["arguments"]])])
 
 
 def _check_writable(folder: Path, remedy: str) -> None:

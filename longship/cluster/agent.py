@@ -43,7 +43,7 @@ class Agent:
                     node=crew.node_name,
                     node_index=crew.agents.rank,
                     node_count=crew.agents.size,
-                    rank_count=crew.everyone.size,
+                    rank_count=options.guests or crew.everyone.size,
                     pids=pids,
                     run_dir=str(run_dir),
                     run_name=run_name,

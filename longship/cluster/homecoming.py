@@ -22,8 +22,11 @@ from longship.records.telemetry import (
 Sums = Mapping[str, Mapping[str, Any]]  # by programme
 
 
-def come_home(run: Underway, rank_sums: Sums, stopped: bool) -> Telemetry | None:
-    """Once every rank has met. After an exception, abandon the voyage; otherwise end it."""
+def come_home(run: Underway, rank_sums: Mapping[int, Sums], stopped: bool) -> Telemetry | None:
+    """Once every rank has met. After an exception, abandon the voyage; otherwise end it.
+
+    `rank_sums` has the solver ranks that this one speaks for.
+    """
     voyage = run.voyage
     crew, options = voyage.crew, voyage.options
     seconds = time.monotonic() - run.began
@@ -41,9 +44,10 @@ def come_home(run: Underway, rank_sums: Sums, stopped: bool) -> Telemetry | None
         if gathered := crew.everyone.gather((rank_sums, host_sums)):
             telemetry = _tabulate(run, gathered, seconds)
         telemetry = crew.everyone.bcast(telemetry)
-    fallbacks: Any = crew.everyone.reduce(
-        Counter({name: sums["fallbacks"] for name, sums in rank_sums.items()})
-    )
+    fallbacks: Any = Counter()
+    for of_rank in rank_sums.values():
+        fallbacks.update({name: sums["fallbacks"] for name, sums in of_rank.items()})
+    fallbacks = crew.everyone.reduce(fallbacks)
     stopped = bool(crew.everyone.reduce(stopped))
     if voyage.rank == 0:
         more: dict[str, Any] = {"fallbacks": dict(+fallbacks)} if fallbacks.total() else {}
@@ -65,11 +69,11 @@ def come_home(run: Underway, rank_sums: Sums, stopped: bool) -> Telemetry | None
 
 
 def _tabulate(run: Underway, gathered: list[Any], seconds: float) -> Telemetry:
-    by_rank = [sums for sums, _ in gathered if sums]
+    by_rank = sorted(entry for rank_sums, _ in gathered for entry in rank_sums.items())
     solver = tuple(
         from_sums(SolverTelemetry, {"programme": name, "rank": rank, **sums[name]})
         for name in run.endpoints
-        for rank, sums in enumerate(by_rank)
+        for rank, sums in by_rank
     )
     by_host = [sums for _, sums in gathered if sums is not None]
     model = tuple(
@@ -89,7 +93,7 @@ def _tabulate(run: Underway, gathered: list[Any], seconds: float) -> Telemetry:
     transport = tuple(
         from_sums(TransportTelemetry, {"programme": name, "rank": rank, "field": field, **phases})
         for name in run.endpoints
-        for rank, sums in enumerate(by_rank)
+        for rank, sums in by_rank
         for field, phases in sums[name].get("transport", {}).items()
     )
     return Telemetry(run.voyage.options.profile_every, model, solver, transport, seconds)

@@ -18,7 +18,7 @@ _SETTINGS = ("PMIX_MCA_",)
 
 @dataclass(frozen=True)
 class Launch:
-    name: str  # one of LAUNCHERS
+    name: str  # one of LAUNCHERS, or what else to call it
     command: list[str]
     environment: dict[str, str]
 
@@ -47,6 +47,30 @@ def plan_launch(
         return Launch("mpiexec", mpiexec_command(ranks, argv, variables), variables)
     plugin = variables.get("SLURM_MPI_TYPE") or MpiLibrary.find(variables).plugin
     return Launch("srun", slurm.srun_command(argv, ranks, plugin, environment), variables)
+
+
+def plan_agents(
+    argv: list[str], launcher: str | None = None, environment: Mapping[str, str] = os.environ
+) -> Launch:
+    """One rank a node, which may use all of its CPUs, and leaves room for further steps."""
+    variables = without_rank(environment)
+    if not slurm.in_allocation(environment):
+        return Launch("the supervisor", argv, variables)
+    library = MpiLibrary.find(variables)
+    if launcher == "mpiexec":
+        spread = ["--map-by", "ppr:1:node"] if library.is_open_mpi else ["-ppn", "1"]
+        count = str(sum(slurm.node_counts(environment)))
+        mpiexec = [
+            library.mpiexec(variables.get("PATH")),
+            *spread,
+            "--bind-to",
+            "none",
+            "-n",
+            count,
+        ]
+        return Launch("mpiexec", [*mpiexec, *argv], variables | slurm.OVERLAP)
+    plugin = variables.get("SLURM_MPI_TYPE") or library.plugin
+    return Launch("srun", slurm.srun_on_each_node(argv, plugin, environment), variables)
 
 
 def without_rank(environment: Mapping[str, str]) -> dict[str, str]:

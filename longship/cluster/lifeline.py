@@ -66,6 +66,10 @@ class Lifeline:
         """Ends the run on this node, for a cause that another node has recorded."""
         letters.send(self._socket, "heard", " ".join(cause))
 
+    def entrust(self, group: int) -> None:
+        """Has the watchdog kill that process group when it ends. 0 takes that back."""
+        letters.send(self._socket, "group", str(group))
+
     def leave(self, wait: float = 0.0) -> None:
         """Waits that long for the watchdog to end, which it does when every rank has left."""
         letters.send(self._socket, "left")

@@ -12,6 +12,8 @@ from pathlib import Path
 from longship.cluster.children import process_status
 from longship.errors import LongshipError, PlanError
 
+OVERLAP = {"SLURM_OVERLAP": "1"}  # for any srun, even one that an mpiexec runs
+
 _ANSWER_SECONDS = 120.0
 _LAST_STEP_ID = 0xFFFFFFF0  # those above are Slurm's own, such as the shell of salloc
 # srun would read these as options, and a step sets them to its own layout.
@@ -96,29 +98,60 @@ def without_step(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def srun_command(
-    argv: list[str], ranks: int | None, plugin: str, environment: Mapping[str, str]
-) -> list[str]:
-    command = [
+def _srun(plugin: str) -> list[str]:
+    return [
         "srun",
         f"--mpi={plugin}",
         "--kill-on-bad-exit",
         "--disable-status",  # or the first SIGINT would only print the tasks' states
         "--export=ALL",  # even under `sbatch --export=NONE`, the script's modules are needed
     ]
+
+
+def node_counts(environment: Mapping[str, str]) -> list[int]:
+    """Of each part of the allocation. A step's own variables would count only its nodes."""
+    return [
+        len(ask("scontrol", "show", "hostnames", nodes).split()) for nodes in _parts(environment)
+    ]
+
+
+def _parts(environment: Mapping[str, str]) -> list[str]:
+    groups = range(int(environment.get("SLURM_HET_SIZE", 0)))
+    suffixes = [f"_HET_GROUP_{group}" for group in groups] or [""]
+    return [environment.get(f"SLURM_JOB_NODELIST{suffix}", "") for suffix in suffixes]
+
+
+def task_count(environment: Mapping[str, str]) -> int:
+    if groups := range(int(environment.get("SLURM_HET_SIZE", 0))):
+        return sum(_tasks(environment, f"_HET_GROUP_{group}") for group in groups)
+    job = environment["SLURM_JOB_ID"]
+    return int(ask("squeue", "--noheader", f"--jobs={job}", "--Format=NumTasks").split()[0])
+
+
+def srun_on_each_node(argv: list[str], plugin: str, environment: Mapping[str, str]) -> list[str]:
+    command, counts = _srun(plugin), node_counts(environment)
+    for group, count in enumerate(counts):
+        if "SLURM_HET_SIZE" in environment:
+            command += [*([":"] if group else []), f"--het-group={group}"]
+        layout = f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"
+        command += [*layout, "--overlap", "--whole", "--cpu-bind=none", *argv]
+    return command
+
+
+def srun_command(
+    argv: list[str], ranks: int | None, plugin: str, environment: Mapping[str, str]
+) -> list[str]:
+    command = _srun(plugin)
     nested = ["--overlap"] if in_step(environment) else []  # or it waits for the outer step
     if "SLURM_HET_SIZE" not in environment:
         if ranks is None and nested:
-            job = environment["SLURM_JOB_ID"]
-            ranks = int(
-                ask("squeue", "--noheader", f"--jobs={job}", "--Format=NumTasks").split()[0]
-            )
+            ranks = task_count(environment)
         count = [f"--ntasks={ranks}"] if ranks else []
         own = environment if in_batch_script(environment) else without_step(environment)
         return [*command, *nested, *count, *_cpus(own, ""), *argv]
 
     groups = range(int(environment["SLURM_HET_SIZE"]))
-    if ranks and ranks != sum(_tasks(environment, f"_HET_GROUP_{group}") for group in groups):
+    if ranks and ranks != task_count(environment):
         raise PlanError(
             f"this allocation is heterogeneous, and its parts do not add up to {ranks} tasks. "
             "Leave out -n, and each part runs the tasks that it asked for."

@@ -9,10 +9,14 @@ def listen(
     purpose: str, kind: socket.SocketKind = socket.SOCK_SEQPACKET
 ) -> tuple[str, socket.socket]:
     address = f"longship-{purpose}-{os.urandom(12).hex()}"
+    return address, listen_at(address, kind)
+
+
+def listen_at(address: str, kind: socket.SocketKind = socket.SOCK_SEQPACKET) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX, kind)
     listener.bind("\0" + address)
     listener.listen(socket.SOMAXCONN)
-    return address, listener
+    return listener
 
 
 def accept_own_user(listener: socket.socket) -> socket.socket | None:
@@ -33,6 +37,14 @@ def reach_own_user(peer: socket.socket, address: str) -> bool:
     return trusted
 
 
+def pid_of(peer: socket.socket) -> int:
+    """0 for a process that this PID namespace cannot see."""
+    return _credentials(peer)[0]
+
+
 def _is_own_user(peer: socket.socket) -> bool:
-    _, user, _ = struct.unpack("3I", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return bool(user == os.geteuid())
+    return _credentials(peer)[1] == os.geteuid()
+
+
+def _credentials(peer: socket.socket) -> tuple[int, ...]:
+    return struct.unpack("3I", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))

@@ -14,11 +14,12 @@ from longship.cluster.last_words import on_escape, with_last_words_of
 from longship.cluster.lifeline import Lifeline
 from longship.cluster.mpi import Crew, wait_for
 from longship.cluster.voyage import Voyage
+from longship.cluster.watched_process import AGENT
 from longship.errors import PeerFailure, PlanError, describe
 from longship.models.shipping import pickle_programme
 from longship.plan.contract import fingerprint
 from longship.plan.options import Options
-from longship.plan.orders import Endpoint, HostOrder, HostReady
+from longship.plan.orders import Endpoint, HostOrder, HostReady, Seating
 from longship.plan.placement import Berth, Node, place
 from longship.plan.programme import Programme
 from longship.plan.resources import plan_node
@@ -109,7 +110,10 @@ def _agree(crew: Crew, plan: Plan | PlanError) -> tuple[Path, Options, Berth, di
             assert isinstance(plan, Plan)
             berths = place(nodes, plan.options)
             pickled = {programme.name: pickle_programme(programme) for programme in plan.programmes}
-            verdict = open_run_folder(plan.run_dir, len(summaries)), plan.options
+            verdict = (
+                open_run_folder(plan.run_dir, plan.options.guests or len(berths)),
+                plan.options,
+            )
         except PlanError as refusal:
             verdict = refusal
         except Exception as error:  # no watchdog runs yet, and the others wait for a verdict
@@ -140,7 +144,8 @@ def _compare(summaries: list[Any]) -> None:
 
 
 def _start_processes(crew: Crew, run_dir: Path, options: Options, berth: Berth) -> Voyage:
-    pids = crew.node.gather((crew.everyone.rank, os.getpid()))
+    rank = AGENT if options.guests else crew.everyone.rank
+    pids = crew.node.gather((rank, os.getpid()))
     agent, address, trouble = None, None, ""
     if pids is not None:
         try:
@@ -151,7 +156,7 @@ def _start_processes(crew: Crew, run_dir: Path, options: Options, berth: Berth) 
     address = crew.node.bcast(address)
     if trouble := crew.everyone.allreduce(trouble, max):
         if address:
-            Lifeline(address, crew.everyone.rank, run_dir, crew.everyone.size).leave()
+            Lifeline(address, rank, run_dir, crew.everyone.size).leave()
         if agent:
             agent.finish(5.0)
         raise PlanError(trouble)
@@ -168,7 +173,8 @@ def _order_hosts(voyage: Voyage, pickled: dict[str, bytes]) -> Underway | PlanEr
         pickled = crew.agents.bcast(pickled)
     if voyage.agent and cpus is not None and voyage.berth.has_host:
         resources = plan_node(cpus, options, over_mpi=voyage.berth.over_mpi)
-        order = HostOrder(pickled, resources, holders, options.profile_every > 0)
+        seating = None if options.guests else Seating(resources, holders)
+        order = HostOrder(pickled, seating, options.profile_every > 0)
         late = (
             f"was not ready within {options.startup_timeout:g} s. "
             "If its models need longer to load, raise startup_timeout."

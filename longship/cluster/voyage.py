@@ -16,6 +16,7 @@ from longship.cluster.courier import Courier
 from longship.cluster.last_words import on_escape
 from longship.cluster.lifeline import Lifeline
 from longship.cluster.mpi import Crew, Pacer, abandoned, has_threads, load_mpi, wait_for
+from longship.cluster.watched_process import AGENT
 from longship.errors import PeerFailure, describe
 from longship.plan.options import Options
 from longship.plan.placement import Berth
@@ -40,9 +41,11 @@ class Voyage:
         berth: Berth,
     ) -> None:
         self.crew, self.agent, self.run_dir, self.options = crew, agent, run_dir, options
-        self.rank, self.size = crew.everyone.rank, crew.everyone.size
-        self.berth, self.title = berth, f"rank {self.rank}"
-        self.lifeline = Lifeline(address, self.rank, run_dir, self.size)
+        self.rank, self.size = crew.everyone.rank, options.guests or crew.everyone.size
+        self.berth = berth
+        self.title = f"the agent on {crew.node_name}" if options.guests else f"rank {self.rank}"
+        known_as = AGENT if options.guests else self.rank
+        self.lifeline = Lifeline(address, known_as, run_dir, self.size)
         self.pulse = self.lifeline.share_pulse() if options.stall_limit else None
         self.cause: Cause | None = None
         self._failed_at = 0.0
@@ -86,10 +89,13 @@ class Voyage:
         """Raises if the run has failed."""
         if self.pulse and self.pulse[0]:
             self.pulse[0] += 1
-        if self._courier and not self._threaded:
-            self._courier.step()
+        self.pass_news()
         if cause := self.cause or self.lifeline.cause():
             raise self.failure(cause)
+
+    def pass_news(self) -> None:
+        if self._courier and not self._threaded:
+            self._courier.step()
 
     def expect_calls(self, expected: bool) -> None:
         """Whether `stall_limit` bounds the time between this rank's calls."""

@@ -4,6 +4,7 @@ It is the ModelHost's parent, and has a socket to each of the node's ranks. It n
 any rank's GIL, and has a session of its own, so it outlives ranks that a launcher kills at once.
 
 Letters to it:   here RANK | pulse | signal NUMBER | left | dismissed
+                 guest RANK | trouble TEXT | group PGID, for a solver executable
                  failed CAUSE | cancelled CAUSE | heard STATUS CAUSE
 Letters from it: failed CAUSE | cancelled CAUSE, once, to everyone
 
@@ -25,9 +26,11 @@ from typing import NamedTuple
 
 from longship.cluster import children, letters
 from longship.cluster.other_nodes import Doubt, OtherNodes
-from longship.cluster.sockets import accept_own_user
+from longship.cluster.sockets import accept_own_user, pid_of
 from longship.cluster.watched_host import WatchedHost
 from longship.cluster.watched_process import (
+    AGENT,
+    WatchedGuest,
     WatchedProcess,
     WatchedRank,
     launchers_above,
@@ -71,6 +74,9 @@ class _Watchdog:
         self._run_dir = Path(watch.run_dir)
         self._alive = {rank: WatchedRank(rank, pid, watch.node) for rank, pid in watch.pids}
         self._aboard = set(self._alive)  # a rank that dies never leaves
+        # A lone Python process, such as a notebook, gets an exception and is never killed.
+        self._is_job = watch.rank_count > 1 or AGENT in self._alive
+        self._group = 0
         self._peers: dict[socket.socket, int | None] = {}
         self._cause: Cause | None = None
         self._was_first = False
@@ -82,11 +88,13 @@ class _Watchdog:
             socket.socket(fileno=watch.listener), selectors.EVENT_READ, self._admit
         )
         self._watch_signals()
-        self._launchers = self._watch_launchers() if watch.rank_count > 1 else []
+        self._launchers = self._watch_launchers() if self._is_job else []
 
         self._others = None
         if watch.node_count > 1:
-            description = f"node {watch.node}, with {_listed(list(self._alive))},"
+            description = f"node {watch.node}"
+            if AGENT not in self._alive:
+                description += f", with {_listed(list(self._alive))},"
             roll = Roll(self._run_dir, watch.run_name, watch.node_index, description)
             self._others = OtherNodes(
                 self._run_dir, roll, watch.node_index, watch.node_count, watch.rank_count
@@ -146,7 +154,7 @@ class _Watchdog:
             if self._cause is None and self._host:
                 self._host.wait(2 * _LAST_RITES)
         finally:
-            self._clear_the_node(doomed if self._watch.rank_count > 1 else {})
+            self._clear_the_node(doomed if self._is_job else {})
 
     def _listen(self, seconds: float) -> None:
         """Events come in the order in which they happened."""
@@ -183,8 +191,18 @@ class _Watchdog:
         match verb:
             case "here":
                 self._peers[peer] = int(text)
+            case "guest":
+                self._peers[peer] = rank = int(text)
+                self._alive[rank] = WatchedGuest(rank, pid_of(peer), self._watch.node)
+                self._aboard.add(rank)
+            case "trouble" if rank is not None:
+                if isinstance(guest := self._alive.get(rank), WatchedGuest):
+                    guest.last_error = text
+            case "group":
+                self._group = int(text)
             case "pulse" if rank in self._alive and rank is not None:
-                self._alive[rank].pulse = mmap.mmap(descriptors[0], 0)
+                self._alive[rank].pulse = mmap.mmap(descriptors[0], 8)
+                os.close(descriptors[0])
             case "signal" if rank in self._alive and rank is not None:
                 self._alive[rank].note_signal(int(text))
             case "failed" | "cancelled":
@@ -196,7 +214,7 @@ class _Watchdog:
                 if signalled in children.CANCELLING and " raised SystemExit" in text:
                     verb = "cancelled"  # by way of the driver's own handler
                 # A lone process's own error reaches its user as an exception.
-                self._fail(Cause(verb, text), quiet=self._watch.rank_count == 1 and rank == 0)
+                self._fail(Cause(verb, text), quiet=not self._is_job and rank == 0)
             case "heard":
                 self._tear_down(Cause(*text.split(" ", 1)))
             case "dismissed" if self._host:
@@ -212,6 +230,9 @@ class _Watchdog:
 
     def _mourn(self, rank: int) -> None:
         process = self._alive.pop(rank)
+        # The solver dies with its agent, whose own socket may close only later.
+        if (agent := self._alive.get(AGENT)) and agent.is_being_killed():
+            self._mourn(AGENT)
         if rank not in self._aboard:
             return
         if self._cause:
@@ -287,7 +308,7 @@ class _Watchdog:
         if self._cause:
             return
         self._cause = cause
-        if self._watch.rank_count > 1:
+        if self._is_job:
             self._deadline = time.monotonic() + self._watch.grace
         if self._host:
             self._host.kill()
@@ -300,14 +321,21 @@ class _Watchdog:
         if doomed:
             fate = f"killed when the grace of {self._watch.grace:g} s ended"
             self._consequences[fate] = list(doomed)
-        if self._was_first and self._consequences and self._watch.rank_count > 1:
-            fates = "; ".join(f"{_listed(who)} {fate}" for fate, who in self._consequences.items())
-            announce(f"as a consequence, on {self._watch.node}: {fates}")
+        fates = [
+            f"{_listed(ranks)} {fate}"
+            for fate, who in self._consequences.items()
+            if (ranks := [rank for rank in who if rank != AGENT])
+        ]
+        if self._was_first and fates and self._is_job:
+            announce(f"as a consequence, on {self._watch.node}: {'; '.join(fates)}")
         # The ranks go last: once they have, the launcher may end this process too.
         limit = time.monotonic() + _LAST_RITES
         while children.kill_children() and time.monotonic() < limit:
             time.sleep(0.005)
-        for process in doomed.values():
+        if self._group:
+            with suppress(OSError):
+                os.killpg(self._group, signal.SIGKILL)
+        for _, process in sorted(doomed.items(), reverse=True):
             process.send(signal.SIGKILL)
 
 

@@ -13,6 +13,8 @@ from longship.cluster import children
 from longship.cluster.other_nodes import Doubt
 from longship.records.report import Cause
 
+AGENT = -1  # in place of a rank, for the agent of a solver executable
+
 _LAUNCHERS = ("mpiexec", "mpirun", "hydra_pmi_proxy", "prterun", "prted", "orterun", "orted")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")
@@ -43,8 +45,11 @@ class WatchedProcess:
 
 
 class WatchedRank(WatchedProcess):
+    _UNTIDY = "ended without closing its ship"
+
     def __init__(self, rank: int, pid: int, node: str) -> None:
-        super().__init__(pid, f"rank {rank} (pid {pid}) on {node}")
+        who = "the agent" if rank == AGENT else f"rank {rank}"
+        super().__init__(pid, f"{who} (pid {pid}) on {node}")
         self._signal, self._signalled_at = 0, 0.0
         self.pulse: mmap.mmap | None = None  # a count that its calls raise. 0 until it solves
         self._last_pulse, self._idle_for = b"", 0.0
@@ -84,7 +89,7 @@ class WatchedRank(WatchedProcess):
         if os.WTERMSIG(status) == signal.SIGKILL and self.last_signal in children.CANCELLING:
             status = self.last_signal
         if not status:
-            return Cause("failed", f"{self.title} ended without closing its ship"), Doubt.MUCH
+            return Cause("failed", f"{self.title} {self._UNTIDY}"), Doubt.MUCH
         cause = Cause(children.outcome_of(status), f"{self.title} {children.how_it_ended(status)}")
         if os.WIFEXITED(status):
             return cause, Doubt.SOME
@@ -97,6 +102,19 @@ class WatchedRank(WatchedProcess):
             with suppress(OSError):
                 fcntl.ioctl(self.descriptor, _PIDFD_GET_INFO, info)
         return int(_PIDFD_INFO.unpack(info)[1])
+
+
+class WatchedGuest(WatchedRank):
+    """A rank of a solver executable. No exception tells why it gave up, so it says so earlier."""
+
+    _UNTIDY = "ended without calling longship_detach"
+    last_error = ""
+
+    def fate(self) -> tuple[Cause, Doubt]:
+        cause, doubt = super().fate()
+        if not self.last_error or cause.status == "cancelled":
+            return cause, doubt
+        return Cause("failed", f"{cause.text}, after this error: {self.last_error}"), Doubt.NONE
 
 
 def launchers_above(pid: int, node: str) -> list[WatchedProcess]:

@@ -14,12 +14,16 @@ from longship.plan.programme import Programme
 MAX_PROGRAMMES = 256
 
 
-def checked_comm(comm: Any) -> Any:
+def refuse_inside_host(call: str) -> None:
     if IN_HOST in os.environ:
         raise PlanError(
-            "Longship.launch was called inside a ModelHost, which imports the model's module. "
+            f"{call} was called inside a ModelHost, which imports the model's module. "
             'Put that module\'s launch under `if __name__ == "__main__":`.'
         )
+
+
+def checked_comm(comm: Any) -> Any:
+    refuse_inside_host("Longship.launch")
     mpi = load_mpi()
     if comm is None:
         comm = mpi.COMM_WORLD

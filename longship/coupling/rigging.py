@@ -150,20 +150,9 @@ class Rigging:
             )
 
     def _open_port(self, programme: Programme, observed: bool) -> Port:
-        options, endpoint = self._voyage.options, self._run.endpoints[programme.name]
-        spec = PortSpec(
-            programme.name,
-            endpoint.address,
-            endpoint.contract.signature,
-            *endpoint.contract.place(programme),
-            rules=[RuleSpec(r.fill, r.field, r.below, r.above) for r in programme.bypass],
-            fallback=RuleSpec(programme.fallback),
-            stateful=endpoint.contract.stateful,
+        spec = port_spec(self._run, programme)._replace(
             rank=self._solvers.rank,
             seat=self._voyage.crew.node.rank,
-            timeout=options.timeout,
-            profile_every=options.profile_every,
-            evidence_bytes=options.capture_limit // 2,
             observations=BACKLOG if observed else 0,
             pulse=self._voyage.pulse,
         )
@@ -173,3 +162,24 @@ class Rigging:
         )
         port.connect()
         return port
+
+
+def port_spec(run: Underway, programme: Programme) -> PortSpec:
+    """What all of a node's ranks have in common."""
+    options, endpoint = run.voyage.options, run.endpoints[programme.name]
+    return PortSpec(
+        programme.name,
+        endpoint.address,
+        endpoint.contract.signature,
+        *endpoint.contract.place(programme),
+        rules=[RuleSpec(r.fill, r.field, r.below, r.above) for r in programme.bypass],
+        fallback=RuleSpec(programme.fallback),
+        stateful=endpoint.contract.stateful,
+        rank=0,
+        seat=0,
+        timeout=options.timeout,
+        profile_every=options.profile_every,
+        evidence_bytes=options.capture_limit // 2,
+        observations=0,
+        pulse=None,
+    )

@@ -17,7 +17,7 @@ from longship.coupling.observer import Observer
 from longship.coupling.rigging import Rigging
 from longship.coupling.transport import TransportPort
 from longship.errors import FieldError, LongshipError, PlanError
-from longship.plan.options import Options, count, nodes, one_of, seconds, size
+from longship.plan.options import checked_options
 from longship.plan.programme import Programme
 from longship.records.telemetry import Telemetry
 
@@ -81,18 +81,18 @@ class Longship:
         comm = checked_comm(comm)
         plan: Plan | PlanError
         try:
-            options = Options(
-                timeout=seconds("timeout", timeout),
-                grace=seconds("grace", grace, zero=True),
-                startup_timeout=seconds("startup_timeout", startup_timeout),
-                stall_limit=None if stall_limit is None else seconds("stall_limit", stall_limit),
-                receive_budget=size("receive_budget", receive_budget),
-                context_budget=size("context_budget", context_budget),
-                profile_every=count("profile_every", profile_every),
-                channel=one_of("channel", channel, ("shm", "mpi")),
-                dedicated=one_of("dedicated", dedicated, (True, False)),
-                host_nodes=nodes("host_nodes", host_nodes),
-                capture_limit=size("capture_limit", capture_limit, least=0) or 0,
+            options = checked_options(
+                timeout=timeout,
+                grace=grace,
+                startup_timeout=startup_timeout,
+                stall_limit=stall_limit,
+                receive_budget=receive_budget,
+                context_budget=context_budget,
+                channel=channel,
+                dedicated=dedicated,
+                host_nodes=host_nodes,
+                capture_limit=capture_limit,
+                profile_every=profile_every,
             )
             check_observer(observer)
             check_threads(options)
@@ -266,7 +266,9 @@ class Longship:
                 )
             self._rigging.stop_relay()
             sums = {name: port.telemetry() for name, port in self._ports.items()}
-            self.telemetry = come_home(self._run, sums, self._rigging.stopping)
+            rank = voyage.berth.solver_rank
+            rank_sums = {} if rank is None else {rank: sums}
+            self.telemetry = come_home(self._run, rank_sums, self._rigging.stopping)
         except BaseException as trouble:
             self._abandon(trouble)
             raise

@@ -81,18 +81,22 @@ def _serve(order: HostOrder, control: Connection, alarm: int) -> None:
     weights = {name: model.weight_bytes for name, model in models.items()}
     office, listener = listen("office", socket.SOCK_STREAM)
     threading.Thread(target=_keep_office, args=(listener, Office(models)), daemon=True).start()
+    ready = HostReady(os.getpid(), office, endpoints)
+    if not (seating := order.seating):
+        control.send(ready)
+        seating = control.recv()
     host = NativeHost(
         services,
-        order.resources.seats,
-        order.holders,
-        receive_budget=order.resources.receive_budget,
-        context_budget=order.resources.context_budget,
-        spin=order.resources.spin,
+        seating.resources.seats,
+        seating.holders,
+        receive_budget=seating.resources.receive_budget,
+        context_budget=seating.resources.context_budget,
+        spin=seating.resources.spin,
         profiling=order.profiling,
         alarm=alarm,
     )
     try:
-        control.send(HostReady(os.getpid(), office, endpoints))
+        control.send(ready)
         control.recv()
         resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         control.send(

@@ -27,6 +27,36 @@ class Options:
     host_nodes: int | tuple[str, ...] = 0
     capture_limit: int = 0
     stall_limit: float | None = None
+    guests: int = 0  # the ranks of a solver executable. The launch's own ranks are then only agents
+
+
+def checked_options(
+    *,
+    timeout: object = 300.0,
+    grace: object = 10.0,
+    startup_timeout: object = 600.0,
+    stall_limit: object = None,
+    receive_budget: object = None,
+    context_budget: object = None,
+    channel: object = "shm",
+    dedicated: object = False,
+    host_nodes: object = None,
+    capture_limit: object = "64 MiB",
+    profile_every: object = 0,
+) -> Options:
+    return Options(
+        timeout=seconds("timeout", timeout),
+        grace=seconds("grace", grace, zero=True),
+        startup_timeout=seconds("startup_timeout", startup_timeout),
+        stall_limit=None if stall_limit is None else seconds("stall_limit", stall_limit),
+        receive_budget=size("receive_budget", receive_budget),
+        context_budget=size("context_budget", context_budget),
+        profile_every=count("profile_every", profile_every),
+        channel=one_of("channel", channel, ("shm", "mpi")),
+        dedicated=one_of("dedicated", dedicated, (True, False)),
+        host_nodes=nodes("host_nodes", host_nodes),
+        capture_limit=size("capture_limit", capture_limit, least=0) or 0,
+    )
 
 
 def seconds(name: str, value: object, *, zero: bool = False) -> float:

@@ -8,10 +8,15 @@ from longship.plan.resources import NodeResources
 
 
 @dataclass(frozen=True)
-class HostOrder:
-    programmes: dict[str, bytes]  # pickled, by name
+class Seating:
     resources: NodeResources
     holders: list[Holder]
+
+
+@dataclass(frozen=True)
+class HostOrder:
+    programmes: dict[str, bytes]  # pickled, by name
+    seating: Seating | None  # None: it follows, once a solver executable has started
     profiling: bool
 
 

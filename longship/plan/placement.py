@@ -25,6 +25,8 @@ class Berth(NamedTuple):
 
 def place(nodes: Sequence[Node], options: Options) -> list[Berth]:
     """One for each rank."""
+    if options.guests:
+        return [Berth(False, True, False, False, None, None) for node in nodes for _ in node.ranks]
     model_nodes = _model_nodes(nodes, options.host_nodes)
     if model_nodes:
         solvers = sorted(rank for node in nodes if node not in model_nodes for rank in node.ranks)

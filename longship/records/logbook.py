@@ -26,6 +26,8 @@ _RUNS, _OUTCOME = "runs", "outcome"
 _ERROR = "error"  # raised outside any run
 _KNOWN_ERROR = "known-error"  # which a report, if there is one, tells better
 _RANK_LOST = "rank-lost"
+_ORDERS = "orders"  # the other way: for the agents
+_REFUSAL = "refusal"
 _EXIT_STATUS = {"ok": 0, "stopped": 75}  # EX_TEMPFAIL: try again
 
 
@@ -38,6 +40,10 @@ class Outcome:
     @property
     def exit_status(self) -> int:
         return _EXIT_STATUS.get(self.status, 1)
+
+
+def keep_logbook_in(folder: str) -> None:
+    os.environ[_VARIABLE] = folder
 
 
 def log_run_folder(run_dir: Path) -> None:
@@ -65,6 +71,16 @@ class Logbook:
 
     def run_dirs(self) -> list[Path]:
         return [Path(name) for name in self._read(_RUNS).split("\0")[:-1]]
+
+    @property
+    def orders(self) -> Path:
+        return self.folder / _ORDERS
+
+    def refuse(self, reason: str) -> None:
+        (self.folder / _REFUSAL).write_bytes(os.fsencode(reason))
+
+    def refusal(self) -> str:
+        return self._read(_REFUSAL)
 
     def has_lost_a_rank(self) -> bool:
         return os.path.exists(self.folder / _RANK_LOST)
@@ -101,7 +117,9 @@ class Logbook:
                 reports.append(report)
 
         status, cause = "ok", None
-        if ending and (ending.status == "cancelled" or self._read(_ERROR)):
+        if refusal := self.refusal():
+            status, cause = "failed", refusal
+        elif ending and (ending.status == "cancelled" or self._read(_ERROR)):
             status, cause = ending
         elif reports and reports[-1]["status"] != "ok":  # a driver may go on from an earlier one
             status, cause = reports[-1]["status"], reports[-1]["cause"]
@@ -121,5 +139,5 @@ class Logbook:
             return ""
 
     def _clear(self) -> None:
-        for name in _RUNS, _OUTCOME, _ERROR, _KNOWN_ERROR, _RANK_LOST:
+        for name in _RUNS, _OUTCOME, _ERROR, _KNOWN_ERROR, _RANK_LOST, _ORDERS, _REFUSAL:
             (self.folder / name).unlink(missing_ok=True)

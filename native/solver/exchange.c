@@ -1,4 +1,5 @@
-/* Exchanges. A binding borrows a connected request for each, so binding anew costs no connection. */
+/* Exchanges. A binding borrows a connected request for each, so binding anew costs no connection.
+ */
 #include "client/overlap.h"
 #include "solver/ship.h"
 
@@ -121,10 +122,10 @@ static longship_status start(longship_binding *binding, const longship_active *a
     ls_carrier *carrier;
     longship_status status = borrow(binding, submit, &carrier);
     if (status) return status;
-    status = see_through(binding, carrier->request,
-                         (submit ? ls_submit : ls_exchange)(carrier->request, binding->views,
-                                                            active ? &cells : NULL, time,
-                                                            time_index));
+    status =
+        see_through(binding, carrier->request,
+                    (submit ? ls_submit : ls_exchange)(carrier->request, binding->views,
+                                                       active ? &cells : NULL, time, time_index));
     if (status || !submit) give_back(binding, carrier);
     return status;
 }

@@ -18,7 +18,8 @@ static void take_fills(char **next, ls_rule_spec *rule, const ls_field_spec *fie
     ls_fill_spec *fills = take(next, rule->fill_count * sizeof *fills);
     rule->fills = fills;
     for (ls_fill_spec *fill = fills; fill < fills + rule->fill_count; fill++)
-        if (fill->constant) fill->constant = take(next, fields[fill->output].width * sizeof(double));
+        if (fill->constant)
+            fill->constant = take(next, fields[fill->output].width * sizeof(double));
 }
 
 static ls_port_spec *take_spec(char **next) {
@@ -50,7 +51,8 @@ bool ls_open_ports(longship_ship *ship, int manifest, uint64_t seat) {
     struct stat file;
     if (fstat(manifest, &file)) return false;
     size_t bytes = (size_t)file.st_size;
-    char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, manifest, 0), *next = start;
+    char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, manifest, 0),
+         *next = start;
     if (start == MAP_FAILED) return false;
     uint64_t count = *(uint64_t *)take(&next, sizeof count);
     bool ok = (ship->entrances = calloc(count, sizeof *ship->entrances));

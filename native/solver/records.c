@@ -70,7 +70,8 @@ static void add_step(ls_transport_sums *sums, const longship_transport_step *ste
     sums->iterations += (uint64_t)step->iterations;
     sums->bounded_cells += (uint64_t)step->bounded_cells;
     for (int i = 0; i < 5; i++)
-        if (seconds[i] > 0 && seconds[i] < 1e9) sums->nanoseconds[i] += (uint64_t)(seconds[i] * 1e9);
+        if (seconds[i] > 0 && seconds[i] < 1e9)
+            sums->nanoseconds[i] += (uint64_t)(seconds[i] * 1e9);
 }
 
 longship_status longship_record_transport(longship_ship *ship, const char *programme,
@@ -102,8 +103,8 @@ void ls_hand_in_telemetry(longship_ship *ship) {
                 t.round_trip, t.commit);
         const ls_transport_sums *s;
         SLIST_FOREACH(s, &entrance->transports, next)
-            ls_tell(ship->agent, -1, "transport %" PRIu32 N N N N N N N N N " %s", i, s->samples,
-                    s->cells, s->iterations, s->bounded_cells, s->nanoseconds[0], s->nanoseconds[1],
-                    s->nanoseconds[2], s->nanoseconds[3], s->nanoseconds[4], s->field);
+        ls_tell(ship->agent, -1, "transport %" PRIu32 N N N N N N N N N " %s", i, s->samples,
+                s->cells, s->iterations, s->bounded_cells, s->nanoseconds[0], s->nanoseconds[1],
+                s->nanoseconds[2], s->nanoseconds[3], s->nanoseconds[4], s->field);
     }
 }

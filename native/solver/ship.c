@@ -84,8 +84,10 @@ static longship_status take_seat(longship_ship *ship, double patience) {
     bool opened = seat && ls_open_ports(ship, manifest, strtoull(seat, NULL, 10));
     close(manifest);
     if (!opened) {
-        ls_say(LONGSHIP_OK, "rank %d could not open its programmes. Check the job's limits on "
-                            "memory and open files.", ship->rank);
+        ls_say(LONGSHIP_OK,
+               "rank %d could not open its programmes. Check the job's limits on "
+               "memory and open files.",
+               ship->rank);
         return longship_fail(ship, NULL), LONGSHIP_PEER_FAILURE;
     }
     longship_status status = LONGSHIP_OK;

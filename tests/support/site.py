@@ -1,3 +1,5 @@
+"""Runs Longship's commands as a user would."""
+
 import os
 import signal
 import subprocess
@@ -7,7 +9,6 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
 from support.jobs import tagged_processes
 from support.slurm import mpi_environment
 
@@ -17,7 +18,7 @@ _PATIENCE = 60
 class Site:
     """A folder to work in, on a workstation or on the cluster's login node."""
 
-    patient_driver = Path(__file__).with_name("patient_driver.py")
+    patient_driver = Path(__file__).parents[1] / "slurm" / "patient_driver.py"
 
     def __init__(self, folder, cluster=None):
         self.folder, self.cluster, self.tag, self.started = folder, cluster, uuid.uuid4().hex, []
@@ -83,19 +84,3 @@ class Site:
                 os.kill(pid, signal.SIGKILL)
         for process in self.started:
             process.communicate(timeout=_PATIENCE)
-
-
-@pytest.fixture
-def workstation(tmp_path):
-    site = Site(tmp_path)
-    yield site
-    site.clear()
-
-
-@pytest.fixture
-def login(cluster):
-    site = Site(cluster.folder(), cluster)
-    yield site
-    site.run("scancel", "--partition=debug")
-    site.until(lambda: not site.run("squeue", "-h").stdout)  # the next test expects idle nodes
-    site.clear()

@@ -1,0 +1,35 @@
+"""Ports, described for another process. native/solver/manifest.c reads them in this order."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from longship._native._core import ffi
+from longship._native.port_spec import PortSpec, spec_for_c
+
+# What a library of this version says of itself when it attaches.
+EDITION = f"1 {ffi.sizeof('ls_port_spec')}"
+
+
+def manifest_of(specs: Sequence[PortSpec]) -> bytes:
+    keep: list[Any] = [ffi.new("uint64_t[]", [len(specs)])]
+    parts = [_array(keep[0], 1)]
+    for spec in specs:
+        parts += _parts(spec_for_c(spec, keep))
+    return b"".join(parts)
+
+
+def _parts(spec: Any) -> Iterator[bytes]:
+    yield _array(spec, 1)
+    yield _array(spec.fields, count := spec.input_count + spec.output_count)
+    for field in spec.fields[0:count]:
+        yield _array(field.columns, field.width)
+    yield _array(spec.rules, spec.rule_count)
+    for rule in *spec.rules[0 : spec.rule_count], spec.fallback:
+        yield _array(rule.fills, rule.fill_count)
+        for fill in rule.fills[0 : rule.fill_count]:
+            if fill.constant:
+                yield _array(fill.constant, spec.fields[fill.output].width)
+
+
+def _array(pointer: Any, count: int) -> bytes:
+    return bytes(ffi.buffer(pointer, count * ffi.sizeof(ffi.typeof(pointer).item)))

@@ -1,0 +1,1 @@
+"""Solvers that are executables: their ranks are guests of a job of agents, one a node."""

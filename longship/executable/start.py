@@ -1,0 +1,165 @@
+"""run_solver: couples a solver executable, and waits for the end."""
+
+import os
+import pickle
+import secrets
+import shutil
+import signal
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from longship.cluster import slurm
+from longship.cluster.children import CANCELLING, python_command
+from longship.cluster.job import hearing, run_job, temporary_logbook
+from longship.cluster.launcher import LAUNCHERS, Launch, plan_agents, plan_launch, without_rank
+from longship.coupling.checks import checked_programmes, refuse_inside_host
+from longship.errors import PeerFailure, PlanError
+from longship.executable.orders import SCRIPT, Orders
+from longship.models.shipping import pickle_programme
+from longship.plan.options import Options, checked_options, count, one_of
+from longship.plan.programme import Programme
+from longship.records.logbook import Logbook, Outcome
+from longship.records.run_folder import TELEMETRY
+from longship.records.telemetry import Telemetry, read_telemetry
+
+Words = Sequence[str | os.PathLike[str]]
+_RANK = ["/bin/sh", SCRIPT]
+
+
+@dataclass(frozen=True)
+class SolverRun:
+    """A run of an executable that ended well."""
+
+    run_dir: Path
+    stopped: bool
+    """The solver saw a stop request."""
+    telemetry: Telemetry | None
+    """None with `profile_every=0`."""
+
+
+def run_solver(
+    programmes: Programme | Sequence[Programme],
+    command: Words,
+    *,
+    ranks: int | None = None,
+    launcher: str | None = None,
+    solver_launcher: Words | None = None,
+    cwd: str | os.PathLike[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    run_dir: str | os.PathLike[str] | None = None,
+    timeout: float = 300.0,
+    grace: float = 10.0,
+    startup_timeout: float = 600.0,
+    stall_limit: float | None = None,
+    receive_budget: int | str | None = None,
+    context_budget: int | str | None = None,
+    capture_limit: int | str = "64 MiB",
+    profile_every: int = 0,
+) -> SolverRun:
+    """Start one ModelHost a node, then `command` on `ranks` ranks, and wait for it. Not collective.
+
+    Without `ranks`, there is one for each task of the Slurm allocation, or else one. The solver
+    runs in `cwd`, with `env` added to the environment. Raises PlanError or PeerFailure.
+    """
+    refuse_inside_host("run_solver")
+    options = checked_options(
+        timeout=timeout,
+        grace=grace,
+        startup_timeout=startup_timeout,
+        stall_limit=stall_limit,
+        receive_budget=receive_budget,
+        context_budget=context_budget,
+        capture_limit=capture_limit,
+        profile_every=profile_every,
+    )
+    orders = write_orders(
+        programmes, command, options, ranks, launcher, solver_launcher, cwd, env, run_dir
+    )
+    on_main = threading.current_thread() is threading.main_thread()
+    with (
+        hearing(*(signal.SIGUSR1, *CANCELLING) if on_main else ()) as heard,
+        temporary_logbook() as logbook,
+    ):
+        outcome = carry_out(orders, launcher, logbook, heard)
+    if outcome.cause:
+        raise PeerFailure(outcome.cause)
+    folder = Path(outcome.run_dirs[-1])
+    telemetry = read_telemetry(folder / TELEMETRY) if options.profile_every else None
+    return SolverRun(folder, outcome.status == "stopped", telemetry)
+
+
+def write_orders(
+    programmes: Programme | Sequence[Programme],
+    command: Words,
+    options: Options,
+    ranks: int | None,
+    launcher: str | None,
+    solver_launcher: Words | None,
+    cwd: str | os.PathLike[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    run_dir: str | os.PathLike[str] | None = None,
+) -> Orders:
+    if ranks is not None and not count("ranks", ranks):
+        raise PlanError("ranks must be 1 or more")
+    if launcher is not None:
+        one_of("launcher", launcher, LAUNCHERS)
+    folder = os.path.abspath(cwd or ".")
+    if not os.path.isdir(folder):
+        raise PlanError(f"cwd is {folder}, which is no folder")
+    environment = {**os.environ, **(env or {})}
+    allocated = slurm.in_allocation(environment)
+    guests = ranks or (slurm.task_count(environment) if allocated else 1)
+    if solver_launcher is not None:
+        words = _runnable("the solver's launcher", solver_launcher, folder, environment)
+        name = os.path.basename(words[0])
+        launch = Launch(name, [*words, "-n", str(guests), *_RANK], without_rank(environment))
+    elif guests == 1 and not (allocated or launcher):
+        launch = Launch("the solver", _RANK, without_rank(environment))
+    else:
+        launch = plan_launch(_RANK, guests, launcher, environment)
+    if allocated:  # the agents' step is there first
+        launch.environment.update(slurm.OVERLAP)
+    return Orders(
+        [pickle_programme(_without_transport(each)) for each in checked_programmes(programmes)],
+        replace(options, guests=guests),
+        None if run_dir is None else os.fspath(run_dir),
+        f"longship-run-{secrets.token_hex(12)}",
+        _runnable("the solver", command, folder, environment),
+        folder,
+        launch,
+    )
+
+
+def carry_out(orders: Orders, launcher: str | None, logbook: Logbook, heard: list[int]) -> Outcome:
+    logbook.orders.write_bytes(pickle.dumps(orders))
+    agent = python_command("longship.executable.service", [str(logbook.folder)])
+    outcome = run_job(plan_agents(agent, launcher), logbook, heard)
+    if refusal := logbook.refusal():
+        raise PlanError(refusal)
+    return outcome
+
+
+def _without_transport(programme: Programme) -> Programme:
+    if programme.transports:
+        raise PlanError(
+            f"{programme.name}: Field.transport needs a Python driver, which gives it a mesh and "
+            "MPI. Declare the coefficients as outputs, and solve the equation in the solver."
+        )
+    return programme
+
+
+def _runnable(what: str, given: Any, folder: str, environment: Mapping[str, str]) -> list[str]:
+    listed = isinstance(given, list | tuple) and given
+    if not listed or not all(isinstance(word, str | os.PathLike) for word in given):
+        raise PlanError(f'{what} must be a list of strings, like ["./solver", "-v"], not {given!r}')
+    name, *arguments = map(os.fspath, given)
+    here = os.path.join(folder, name)
+    if found := shutil.which(here if os.sep in name else name, path=environment.get("PATH")):
+        return [os.path.abspath(found), *arguments]
+    remedy = "Check its name, or put it on PATH."
+    if os.path.isfile(here):
+        remedy = f"Write ./{name}" if os.access(here, os.X_OK) else f"Run: chmod +x {name}"
+    raise PlanError(f"{what} {name!r} is not a program that can be run. {remedy}")

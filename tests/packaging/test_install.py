@@ -7,8 +7,10 @@ import subprocess
 import sys
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from support.compiled_jobs import JOBS, check_mixtures, check_rod, instructions, needs
 
 pytestmark = [pytest.mark.packaging, pytest.mark.timeout(900)]
 
@@ -79,20 +81,69 @@ def test_pip_install_of_a_checkout(venv, tmp_path):
     assert check_demo(venv, tmp_path, PATH=activated, VIRTUAL_ENV=str(venv))["picture"] is None
 
 
-def test_wheel_without_mpi_then_with_it(venv, dist, tmp_path):
-    (wheel,) = dist.glob("*.whl")
-    install(venv, wheel, cwd=tmp_path)
-    assert list(venv.glob("lib/*/site-packages/longship/include/longship_backend.h"))
+@pytest.fixture(scope="module")
+def wheel(dist, tmp_path_factory):
+    """An environment with the wheel and MPICH, and what the demo said before MPICH was there."""
+    folder = tmp_path_factory.mktemp("wheel")
+    venv, (file,) = folder / "venv", dist.glob("*.whl")
+    run(sys.executable, "-m", "venv", venv, cwd=folder)
+    install(venv, file, cwd=folder)
     # A machine's own MPI is put out of reach.
-    no_mpi = {"cwd": tmp_path, "PATH": str(tmp_path), "MPI4PY_LIBMPI": str(tmp_path / "libmpi.so")}
+    no_mpi = {"cwd": folder, "PATH": str(folder), "MPI4PY_LIBMPI": str(folder / "libmpi.so")}
     refused = run(venv / "bin/longship", "demo", succeeds=False, **no_mpi)
-    assert refused.returncode == 1
-    assert "pip install" in refused.stderr
-    assert "mpich" in refused.stderr
-    assert "Traceback" not in refused.stderr
+    install(venv, f"{file}[mpich]", cwd=folder)
+    yield SimpleNamespace(venv=venv, refused=refused)
+    shutil.rmtree(venv)
 
-    install(venv, f"{wheel}[mpich]", cwd=tmp_path)
-    check_demo(venv, tmp_path)
+
+def test_wheel_without_mpi_then_with_it(wheel, tmp_path):
+    assert list(wheel.venv.glob("lib/*/site-packages/longship/include/longship_backend.h"))
+    assert wheel.refused.returncode == 1
+    assert "pip install" in wheel.refused.stderr
+    assert "mpich" in wheel.refused.stderr
+    assert "Traceback" not in wheel.refused.stderr
+    check_demo(wheel.venv, tmp_path)
+
+
+def shell(venv, folder, *lines):
+    (folder / "jobs").symlink_to(JOBS)
+    activated = os.pathsep.join([str(venv / "bin"), os.environ["PATH"]])
+    return run("bash", "-ec", "\n".join(lines), cwd=folder, PATH=activated).stdout
+
+
+def test_the_c_job_against_the_wheel(wheel, tmp_path):
+    printed = shell(wheel.venv, tmp_path, *instructions("07_heat.c"), "ldd heat")
+    assert f"liblongship.so => {wheel.venv}/" in printed
+    assert check_rod(tmp_path / "rod.txt") == 2000
+
+
+@needs("gfortran")
+def test_the_fortran_job_against_the_wheel(wheel, tmp_path):
+    printed = shell(wheel.venv, tmp_path, *instructions("08_reactors.f90"), "ldd reactors")
+    assert f"liblongship.so => {wheel.venv}/" in printed
+    assert check_mixtures(tmp_path / "mixtures.txt") == 500
+
+
+@needs("gfortran", "cmake", "pkg-config")
+def test_the_wheels_cmake_and_pkg_config_files(wheel, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.19)
+        project(reactors Fortran)
+        find_package(Longship REQUIRED)
+        add_executable(reactors jobs/08_reactors.f90)
+        target_link_libraries(reactors Longship::Fortran)
+    """)
+    printed = shell(
+        wheel.venv,
+        tmp_path,
+        'cmake -B build -DLongship_DIR="$(longship config --cmake-dir)"',
+        "cmake --build build",
+        'export PKG_CONFIG_PATH="$(longship config --pkg-config-dir)"',
+        'test -f "$(pkg-config --variable=fortran_source longship)"',
+        "mpicc jobs/07_heat.c $(pkg-config --cflags --libs longship)",
+        "ldd a.out build/reactors",
+    )
+    assert printed.count(f"liblongship.so => {wheel.venv}/") == 2
 
 
 def test_sdist(venv, dist, tmp_path):

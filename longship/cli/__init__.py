@@ -7,7 +7,18 @@ import click
 
 from longship.errors import LongshipError
 
-_VERBS = ["bench", "check", "config", "demo", "doctor", "replay", "report", "run", "submit"]
+_VERBS = [
+    "bench",
+    "check",
+    "config",
+    "demo",
+    "doctor",
+    "openfoam",
+    "replay",
+    "report",
+    "run",
+    "submit",
+]
 
 
 class _Verbs(click.Group):

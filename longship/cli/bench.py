@@ -9,7 +9,8 @@ import click
 
 from longship.cli.tables import duration, print_table
 
-_NAMES = ["inference", "table"]
+_USUAL = ["inference", "table"]
+_NAMES = [*_USUAL, "openfoam"]
 
 
 @click.command()
@@ -17,9 +18,12 @@ _NAMES = ["inference", "table"]
 @click.option("--rounds", default=50, show_default=True, type=click.IntRange(1, 100_000))
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def bench(names: tuple[str, ...], rounds: int, as_json: bool) -> None:
-    """Time Longship beside its peer, on the same cores in the same run."""
+    """Time Longship beside its peer, on the same cores in the same run.
+
+    openfoam runs only when it is named, and needs an active OpenFOAM.
+    """
     documents = []
-    for name in names or _NAMES:
+    for name in names or _USUAL:
         if name == "table" and not find_spec("scipy"):
             missing = "The table benchmark needs its peer: pip install scipy"
             if names:

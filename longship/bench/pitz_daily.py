@@ -1,0 +1,75 @@
+"""OpenFOAM's pitzDaily LES tutorial, and its Smagorinsky model as a programme."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import numpy_helper, parser
+
+from longship.errors import LongshipError
+from longship.openfoam.installation import Installation
+from longship.plan.programme import Programme
+
+TUTORIAL = "incompressible/pisoFoam/LES/pitzDaily"
+STEP_SECONDS = 1e-5
+
+# sqrt(k) is the root of (Ce / delta) x^2 + 2/3 tr(D) x - 2 Ck delta |dev(D)|^2, where the subgrid
+# energy's production and dissipation balance. Then nut = Ck delta sqrt(k).
+_SMAGORINSKY = """
+<ir_version: 8, opset_import: ["" : 17]>
+smagorinsky (double[cells, 9] gradU, double[cells, 1] delta) => (double[cells, 1] nut) {
+    deviator = MatMul(gradU, to_deviator)
+    squares = Mul(deviator, deviator)
+    discriminant_part = MatMul(squares, to_4ac)
+    b = MatMul(gradU, to_b)
+    b_squared = Mul(b, b)
+    discriminant = Add(b_squared, discriminant_part)
+    root = Sqrt(discriminant)
+    numerator = Sub(root, b)
+    area = Mul(delta, delta)
+    scaled_area = Mul(area, factor)
+    nut = Mul(numerator, scaled_area)
+}
+"""
+
+
+def smagorinsky(path: Path, ck: float = 0.094, ce: float = 1.048) -> Programme:
+    """Writes the float64 graph to `path`. The defaults are OpenFOAM's."""
+    diagonal = np.eye(3).reshape(9, 1)
+    transpose = np.eye(9).reshape(3, 3, 9).swapaxes(0, 1).reshape(9, 9)
+    constants = {
+        "to_deviator": (np.eye(9) + transpose) / 2 - diagonal @ diagonal.T / 3,
+        "to_4ac": np.full((9, 1), 8 * ck * ce),
+        "to_b": 2 / 3 * diagonal,
+        "factor": np.array(ck / (2 * ce)),
+    }
+    model = parser.parse_model(_SMAGORINSKY)
+    model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in constants.items())
+    onnx.save(model, path)
+    return Programme("smagorinsky", path, {"gradU": 9, "delta": 1}, {"nut": 1})
+
+
+def copy_case(foam: Installation, case: Path, steps: int, tutorial: str = TUTORIAL) -> None:
+    """Without its function objects. It writes the last step alone, with every digit."""
+    if not (source := foam.tutorials / tutorial).is_dir():
+        raise LongshipError(f"{source} is missing. Install OpenFOAM's tutorials.")
+    shutil.copytree(source, case)
+    amend(
+        case / "system" / "controlDict",
+        f"#remove functions\ndeltaT {STEP_SECONDS}; endTime {steps * STEP_SECONDS};"
+        f"writeControl timeStep; writeInterval {steps}; writeFormat ascii; writePrecision 17;",
+    )
+
+
+def amend(dictionary: Path, entries: str) -> None:
+    """A later entry replaces an earlier one, and sub-dictionaries merge."""
+    with dictionary.open("a") as file:
+        file.write(f"\n{entries}\n")
+
+
+def cell_values(field: Path) -> NDArray[np.float64]:
+    """Of an ASCII field that is not uniform."""
+    listed = field.read_text().partition("internalField")[2].partition(";")[0].partition("(")[2]
+    return np.array(listed.replace("(", " ").replace(")", " ").split(), dtype=np.float64)

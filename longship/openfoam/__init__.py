@@ -1,0 +1,1 @@
+"""Finds OpenFOAM, and compiles the adapter in native/openfoam against it."""

@@ -1,0 +1,86 @@
+#include "fields.H"
+
+#include "extrapolatedCalculatedFvPatchFields.H"
+#include "fvcGrad.H"
+
+namespace Foam::longship {
+
+template <class Type> using Cells = DimensionedField<Type, volMesh>;
+template <class Type> using CellsAndPatches = GeometricField<Type, fvPatchField, volMesh>;
+
+// Calls `visit` with a value of each type, until it returns true.
+template <class Visit> static bool anyType(Visit visit) {
+    return visit(scalar()) || visit(vector()) || visit(symmTensor()) || visit(tensor());
+}
+
+int widthOf(const regIOobject &object) {
+    return viewOf("", object).width;
+}
+
+longship_field viewOf(const char *name, const regIOobject &field) {
+    longship_field view{};
+    view.name = name;
+    view.dtype = sizeof(scalar) == 8 ? LONGSHIP_FLOAT64 : LONGSHIP_FLOAT32;
+    view.component_stride = sizeof(scalar);
+    anyType([&](auto value) {
+        using Type = decltype(value);
+        const auto *cells = dynamic_cast<const Cells<Type> *>(&field);
+        if (!cells) return false;
+        view.data = const_cast<Type *>(cells->cdata());
+        view.cells = cells->size();
+        view.width = pTraits<Type>::nComponents;
+        view.cell_stride = sizeof(Type);
+        return true;
+    });
+    return view;
+}
+
+template <class Type>
+static std::unique_ptr<regIOobject> gradientOf(const CellsAndPatches<Type> &field) {
+    // The result may be OpenFOAM's cached one, so it is moved only if it is ours.
+    using Gradient = CellsAndPatches<typename outerProduct<vector, Type>::type>;
+    const IOobject unregistered("grad(" + field.name() + ')', field.instance(), field.db(),
+                                IOobject::NO_READ, IOobject::NO_WRITE, IOobject::NO_REGISTER);
+    return std::make_unique<Gradient>(unregistered, fvc::grad(field));
+}
+
+std::unique_ptr<regIOobject> gradientOf(const regIOobject &field) {
+    if (const auto *scalars = isA<volScalarField>(field)) return gradientOf<scalar>(*scalars);
+    if (const auto *vectors = isA<volVectorField>(field)) return gradientOf<vector>(*vectors);
+    return nullptr;
+}
+
+bool createField(const fvMesh &mesh, const word &name, int width, IOobject::writeOption writing) {
+    return anyType([&](auto value) {
+        using Type = decltype(value);
+        if (pTraits<Type>::nComponents != width) return false;
+        regIOobject::store(new CellsAndPatches<Type>(
+            IOobject(name, mesh.time().timeName(), mesh, IOobject::READ_IF_PRESENT, writing), mesh,
+            dimensioned<Type>(dimless, Zero), fvPatchFieldBase::extrapolatedCalculatedType()));
+        return true;
+    });
+}
+
+void beforeCommit(regIOobject &field) {
+    anyType([&](auto value) {
+        auto *whole = dynamic_cast<CellsAndPatches<decltype(value)> *>(&field);
+        if (whole) whole->storeOldTimes();
+        return whole != nullptr;
+    });
+}
+
+void afterCommit(regIOobject &field) {
+    field.setUpToDate(); // which makes its cached gradient stale
+    anyType([&](auto value) {
+        auto *whole = dynamic_cast<CellsAndPatches<decltype(value)> *>(&field);
+        if (!whole) return false;
+        // A calculated patch waits for an assignment, and a programme gives only cells.
+        for (auto &patch : whole->boundaryFieldRef())
+            if (patch.type() == fvPatchFieldBase::calculatedType())
+                patch == patch.patchInternalField();
+        whole->correctBoundaryConditions();
+        return true;
+    });
+}
+
+} // namespace Foam::longship

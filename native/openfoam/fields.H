@@ -1,0 +1,26 @@
+// OpenFOAM's cell fields, whatever their rank, as Longship sees them.
+#pragma once
+
+#include "longship.h"
+#include "volFields.H"
+
+#include <memory>
+
+namespace Foam::longship {
+
+// Values a cell, or 0 if the object is not a field of scalars, vectors or tensors on cells.
+int widthOf(const regIOobject &object);
+
+longship_field viewOf(const char *name, const regIOobject &field);
+
+// Null unless the field is a volScalarField or a volVectorField.
+std::unique_ptr<regIOobject> gradientOf(const regIOobject &field);
+
+// Registers a field, from the current time's file if there is one. False if no type has that width.
+bool createField(const fvMesh &mesh, const word &name, int width, IOobject::writeOption writing);
+
+// To be called before and after Longship writes a field's cells.
+void beforeCommit(regIOobject &field);
+void afterCommit(regIOobject &field);
+
+} // namespace Foam::longship

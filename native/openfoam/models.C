@@ -1,0 +1,23 @@
+// Puts both LES models in the selection tables of incompressible and compressible solvers.
+#include "addToRunTimeSelectionTable.H"
+#include "turbulentFluidThermoModel.H"
+#include "turbulentTransportModel.H"
+
+#include "k_model.H"
+#include "nut_model.H"
+
+namespace Foam::LESModels {
+
+using Incompressible = incompressible::turbulenceModel;
+using Compressible = EddyDiffusivity<compressible::turbulenceModel>;
+
+#define OFFER(Model, Flow)                                                                         \
+    defineTemplateTypeNameAndDebugWithName(Model<Flow>, #Model, 0);                                \
+    static LESModel<Flow>::adddictionaryConstructorToTable<Model<Flow>> Model##Flow
+
+OFFER(longshipNut, Incompressible);
+OFFER(longshipNut, Compressible);
+OFFER(longshipKEqn, Incompressible);
+OFFER(longshipKEqn, Compressible);
+
+} // namespace Foam::LESModels

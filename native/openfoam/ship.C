@@ -1,0 +1,83 @@
+#include "ship.H"
+
+#include "MeshObject.H"
+#include "Time.H"
+#include "stringOps.H"
+
+#include <cstdlib>
+
+namespace Foam::longship {
+
+static longship_ship *attached = nullptr;
+
+// The library is linked with -z nodelete, so this outlives OpenFOAM's dlclose.
+static void leave(int status, void *) {
+    if (status != 0) {
+        std::string cause = "OpenFOAM exited with status " + std::to_string(status);
+        const std::string said = FatalError.message() + FatalIOError.message();
+        if (!said.empty()) cause += ": " + stringOps::trim(said);
+        longship_fail(attached, cause.c_str());
+    }
+    longship_detach(attached);
+    attached = nullptr;
+}
+
+bool canAttach() {
+    if (attached) return true;
+    if (longship_attach(UPstream::myProcNo(), UPstream::nProcs(), &attached) != LONGSHIP_OK)
+        return false;
+    on_exit(leave, nullptr);
+    return true;
+}
+
+longship_ship *ship() {
+    if (!canAttach()) fail(longship_message());
+    return attached;
+}
+
+void fail(const std::string &cause) {
+    if (attached) longship_fail(attached, cause.c_str());
+    // OpenFOAM would catch a function object's error, warn, and go on without the programme.
+    FatalError.throwing(false);
+    FatalErrorIn("the Longship adapter") << cause.c_str() << exit(FatalError);
+    std::abort();
+}
+
+void check(longship_status status) {
+    if (status != LONGSHIP_OK) fail(longship_message());
+}
+
+// A mesh destroys its topological objects whenever its cells are renumbered, added or removed, and
+// keeps them when only its points move.
+class Generation : public MeshObject<fvMesh, TopologicalMeshObject, Generation> {
+  public:
+    TypeNameNoDebug("longshipGeneration");
+
+    explicit Generation(const fvMesh &mesh) : MeshObject(mesh) {}
+
+    ~Generation() override {
+        if (attached) longship_topology_changed(attached);
+    }
+};
+
+defineTypeName(Generation);
+
+void watchTopology(const fvMesh &mesh) {
+    Generation::New(mesh);
+}
+
+void obeyStopRequest(const Time &time) {
+    static label askedAt = -1;
+    static int stop = 0;
+    // Time::stopAt would carry a run that is at its last step beyond its end.
+    const bool isLastStep = time.value() >= time.endTime().value() - 0.5 * time.deltaTValue();
+    if (stop || isLastStep || time.subCycling() || time.timeIndex() == askedAt) return;
+    askedAt = time.timeIndex();
+    check(longship_stop_requested(ship(), &stop));
+    if (stop) {
+        Info << "Longship: asked to stop. The next step is written, and is the last." << endl;
+        time.stopAt(Time::saWriteNow);
+    }
+}
+
+} // namespace Foam::longship

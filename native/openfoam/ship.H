@@ -1,0 +1,29 @@
+// The process's one ship. It attaches when a programme is first needed, so that utilities can load
+// the adapter outside a run, and it detaches when the process exits with status 0.
+#pragma once
+
+#include "fvMesh.H"
+#include "longship.h"
+
+#include <string>
+
+namespace Foam::longship {
+
+// Collective the first time. False if there is no run, and longship_message() then says why.
+bool canAttach();
+
+// The same, but no run is a fatal error.
+longship_ship *ship();
+
+// Ends the run on every rank, and then this process.
+[[noreturn]] void fail(const std::string &cause);
+
+void check(longship_status status);
+
+// The next change of this mesh's topology will start a new generation.
+void watchTopology(const fvMesh &mesh);
+
+// Every rank calls it at the same steps. After a request, the next step is written and is the last.
+void obeyStopRequest(const Time &time);
+
+} // namespace Foam::longship

@@ -19,12 +19,32 @@ static word differentiated(const word &name) {
     return name.starts_with("grad") ? name.substr(4) : "";
 }
 
+// Every rank reads the same settings, so all attach, which puts the mistake in the run's report.
+[[noreturn]] static void misread(const std::string &why) {
+    canAttach();
+    fail(why);
+}
+
+static std::string nameIn(const entry &setting, const std::string &where) {
+    if (setting.isStream())
+        if (const ITstream &words = setting.stream(); words.size() == 1 && words[0].isStringType())
+            return words[0].stringToken();
+    misread("`" + setting.keyword() + "` in " + where +
+            " must be one name, then a semicolon. Quote a name that starts with a digit.");
+}
+
 Coupling::Coupling(const fvMesh &mesh, const dictionary &settings, IOobject::writeOption writing)
-    : mesh_(mesh), writing_(writing), settingsName_(settings.relativeName()),
-      programme_(settings.getOrDefault<word>("programme", "")) {
+    : mesh_(mesh), writing_(writing), settingsName_(settings.relativeName()) {
+    Pstream::broadcast(settingsName_); // only the first rank knows the file
+    if (const entry *name = settings.findEntry("programme"))
+        programme_ = nameIn(*name, settingsName_);
     if (!settings.found("fields")) return;
-    const dictionary &fields = settings.subDict("fields");
-    for (const entry &renaming : fields) renamed_[renaming.keyword()] = renaming.get<word>();
+    if (!settings.isDict("fields"))
+        misread("`fields` in " + settingsName_ +
+                " must be a dictionary, like `fields { pressure p; }`. Leave it out if the "
+                "programme uses the solver's names.");
+    for (const entry &renaming : settings.subDict("fields"))
+        renamed_[renaming.keyword()] = word(nameIn(renaming, settingsName_ + "/fields"), false);
 }
 
 void Coupling::refuse(const std::string &why) const {
@@ -39,6 +59,7 @@ void Coupling::chooseProgramme() {
         fail(settingsName_ + " names " +
              (programme_.empty() ? "no programme" : "the programme '" + programme_ + "'") +
              ", and the run has: " + joined(names) + ". Write `programme NAME;` with one of them.");
+    noteUse(programme_);
 }
 
 void Coupling::checkRenamings() const {
@@ -61,6 +82,9 @@ void Coupling::prepare(const Lent &lent) {
     for (const auto &declared : declared_) {
         const word name = fieldName(declared);
         if (!declared.is_output || find(name, lent)) continue;
+        if (name.empty() || word::validate(name) != name)
+            refuse("OpenFOAM cannot name a field '" + name + "'. Rename the output in " +
+                   settingsName_ + ": `fields { \"" + declared.name + "\" FIELD; }`.");
         if (!createField(mesh_, name, declared.width, writing_))
             refuse("output '" + name + "' has width " + std::to_string(declared.width) +
                    ", and OpenFOAM's fields have 1, 3, 6 or 9. Declare it as several outputs.");

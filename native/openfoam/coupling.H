@@ -14,8 +14,8 @@ class Coupling {
     // A model's own fields, by the names that programmes know them by. They hide registered ones.
     using Lent = std::map<std::string, const regIOobject *>;
 
-    // Reads `programme` and `fields`, and does not attach. Outputs that nothing has registered will
-    // be created, with `writing`.
+    // Collective. Reads `programme` and `fields`, and does not attach. Outputs that nothing has
+    // registered will be created, with `writing`.
     Coupling(const fvMesh &mesh, const dictionary &settings, IOobject::writeOption writing);
 
     // Collective. Attaches, reads the programme's declaration and creates its missing outputs.
@@ -47,7 +47,7 @@ class Coupling {
 
     const fvMesh &mesh_;
     const IOobject::writeOption writing_;
-    const std::string settingsName_;
+    string settingsName_;
     std::string programme_;
     std::map<std::string, word> renamed_;
     std::vector<longship_declaration> declared_;

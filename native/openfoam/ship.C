@@ -5,18 +5,26 @@
 #include "stringOps.H"
 
 #include <cstdlib>
+#include <iostream>
+#include <set>
 
 namespace Foam::longship {
 
 static longship_ship *attached = nullptr;
+static std::set<std::string> unused; // on the first rank
 
 // The library is linked with -z nodelete, so this outlives OpenFOAM's dlclose.
 static void leave(int status, void *) {
     if (status != 0) {
         std::string cause = "OpenFOAM exited with status " + std::to_string(status);
-        const std::string said = FatalError.message() + FatalIOError.message();
-        if (!said.empty()) cause += ": " + stringOps::trim(said);
+        const std::string said = stringOps::trim(FatalError.message() + FatalIOError.message());
+        if (!said.empty()) cause += ": " + said.substr(0, said.find('\n'));
         longship_fail(attached, cause.c_str());
+    } else {
+        // OpenFOAM goes on without a function object whose type or region is misspelt.
+        for (const std::string &name : unused)
+            std::cerr << "longship: warning: no model or function object used the programme '"
+                      << name << "'\n";
     }
     longship_detach(attached);
     attached = nullptr;
@@ -26,6 +34,9 @@ bool canAttach() {
     if (attached) return true;
     if (longship_attach(UPstream::myProcNo(), UPstream::nProcs(), &attached) != LONGSHIP_OK)
         return false;
+    if (UPstream::master())
+        while (const char *name = longship_programme_name(attached, unused.size()))
+            unused.insert(name);
     on_exit(leave, nullptr);
     return true;
 }
@@ -33,6 +44,10 @@ bool canAttach() {
 longship_ship *ship() {
     if (!canAttach()) fail(longship_message());
     return attached;
+}
+
+void noteUse(const std::string &programme) {
+    unused.erase(programme);
 }
 
 void fail(const std::string &cause) {

@@ -15,6 +15,9 @@ bool canAttach();
 // The same, but no run is a fatal error.
 longship_ship *ship();
 
+// A run that ends well warns of each programme that was never noted.
+void noteUse(const std::string &programme);
+
 // Ends the run on every rank, and then this process.
 [[noreturn]] void fail(const std::string &cause);
 

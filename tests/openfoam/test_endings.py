@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ def report(case):
 
 
 @contextmanager
-def under_way(case, **options):
+def under_way(case):
     """A long run that has made its first step."""
     command = case.command(smagorinsky(case.folder / "nut.onnx"), options=["--grace", "3"])
     with subprocess.Popen(
@@ -65,22 +66,25 @@ def test_a_stop_request_writes_and_ends_every_rank_at_one_step(foam, tmp_path):
     assert [len(list(rank.glob("*/nut"))) for rank in case.folder.glob("processor*")] == [2, 2]
 
 
-def first(inputs, outputs):
+def zeros(inputs, outputs):
     width = sum(outputs.values())
     return Programme("model", lambda x: np.zeros((len(x), width)), inputs, outputs)
 
 
 def test_mistakes_are_named_in_the_report(foam, tmp_path):
     nan = Programme("model", lambda x: x * np.nan, {"delta": 1}, {"nut": 1})
-    sound = first({"p": 1}, {"nut": 1})
+    sound = zeros({"p": 1}, {"nut": 1})
     mistakes = [
-        (NUT, first({"T": 1}, {"nut": 1}), ["input 'T' needs a cell field named 'T'", "delta,"]),
-        (NUT, first({"U": 1}, {"nut": 1}), ["'U' has width 1, but the field 'U' has 3"]),
-        (NUT, first({"p": 1}, {"nu_t": 1}), ["longshipNut needs an output named nut"]),
-        (NUT, first({"p": 1}, {"nut": 1, "two": 2}), ["output 'two' has width 2"]),
+        (NUT, zeros({"T": 1}, {"nut": 1}), ["input 'T' needs a cell field named 'T'", "delta,"]),
+        (NUT, zeros({"U": 1}, {"nut": 1}), ["'U' has width 1, but the field 'U' has 3"]),
+        (NUT, zeros({"p": 1}, {"nu_t": 1}), ["longshipNut needs an output named nut"]),
+        (NUT, zeros({"p": 1}, {"nut": 1, "two": 2}), ["output 'two' has width 2"]),
         (NUT, nan, ["output 'nut' is nan at cell 0"]),
         (f"{NUT} programme modle;", sound, ["'modle', and the run has: model"]),
         (f"{NUT} fields {{ q p; }}", sound, ["'q', which the programme does not declare"]),
+        (f"{NUT} fields (U p);", sound, ["must be a dictionary, like `fields { pressure p; }`"]),
+        (f"{NUT} programme 2d;", sound, ["`programme` in constant/turbulenceProperties/LES must"]),
+        (NUT, zeros({"p": 1}, {"nut": 1, "a/b": 1}), ["cannot name a field 'a/b'"]),
         # OpenFOAM's own error, in the first step, after the adapter has attached.
         (NUT, sound, ["OpenFOAM exited with status 1", "lust"]),
     ]
@@ -93,6 +97,13 @@ def test_mistakes_are_named_in_the_report(foam, tmp_path):
             assert phrase in report(case)["cause"]
 
     together(*(lambda i=i, m=m: refused(i, *m) for i, m in enumerate(mistakes)))
+
+
+def test_a_programme_that_the_case_never_uses_is_named(foam, tmp_path):
+    case = Case(foam, tmp_path / "case", f"{NUT} programme smagorinsky;")
+    case.function("type longShip; programme model;")  # OpenFOAM goes on without it
+    done = case.solve(smagorinsky(tmp_path / "nut.onnx"), zeros({"p": 1}, {"q": 1}))
+    assert re.findall(r"used the programme '(\w+)'", done.stderr) == ["model"]
 
 
 @pytest.mark.parametrize("les", [NUT, "LESModel Smagorinsky;"], ids=["model", "function"])

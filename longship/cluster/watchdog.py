@@ -42,6 +42,7 @@ from longship.records.roll import Roll
 
 _TICK = 0.1
 _LAST_RITES = 1.0  # for a killed process to go
+_INQUEST = 1.5  # for the supervisor to learn from a solver's launcher why its ranks died
 
 
 class Watch(NamedTuple):
@@ -80,6 +81,7 @@ class _Watchdog:
         self._peers: dict[socket.socket, int | None] = {}
         self._cause: Cause | None = None
         self._was_first = False
+        self._suspicion: tuple[Cause, float] | None = None  # and when it becomes the cause
         self._consequences: dict[str, list[int]] = {}
         self._deadline = float("inf")
         self._last_tick, self._woken_at = time.monotonic(), time.time_ns()
@@ -238,7 +240,10 @@ class _Watchdog:
         if self._cause:
             self._consequences.setdefault("ended", []).append(rank)
         cause, doubt = process.fate()
-        self._fail(cause, doubt=doubt)
+        if isinstance(process, WatchedGuest) and doubt is Doubt.MUCH:
+            self._suspicion = self._suspicion or (cause, time.monotonic() + _INQUEST)
+        else:
+            self._fail(cause, doubt=doubt)
 
     def _launcher_ended(self, launcher: WatchedProcess, descriptor: int) -> None:
         self._selector.unregister(descriptor)
@@ -282,6 +287,8 @@ class _Watchdog:
         # The way that news travels when the agents cannot speak.
         if self._others and not self._cause and (cause := self._others.news()):
             self._tear_down(cause)
+        if self._suspicion and time.monotonic() > self._suspicion[1]:
+            self._fail(self._suspicion[0], doubt=Doubt.MUCH)
         if (limit := self._watch.stall_limit) and not self._cause:
             ranks = [process for rank, process in self._alive.items() if rank in self._aboard]
             for watched in filter(None, (*self._launchers, *ranks, self._others)):

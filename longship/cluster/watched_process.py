@@ -114,7 +114,8 @@ class WatchedGuest(WatchedRank):
         cause, doubt = super().fate()
         if not self.last_error or cause.status == "cancelled":
             return cause, doubt
-        return Cause("failed", f"{cause.text}, after this error: {self.last_error}"), Doubt.NONE
+        ending = cause.text.replace("(by a user", "(by MPI_Abort, a user")
+        return Cause("failed", f"{ending}, after this error: {self.last_error}"), Doubt.NONE
 
 
 def launchers_above(pid: int, node: str) -> list[WatchedProcess]:

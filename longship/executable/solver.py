@@ -18,12 +18,14 @@ _SCRIPT = """\
 # One rank of the solver. Longship's launcher runs this.
 export LONGSHIP_RUN={name} ORT_DISABLE_TELEMETRY=1
 trap '' USR1 # Slurm's warning reaches the solver as a stop request
-trap : TERM INT HUP
+signalled=
+trap signalled=yes TERM INT HUP # then the launcher is ending the job, and knows why
 cd {folder} && {command}
 status=$?
 # Under some launchers, the other ranks would wait for ever for one that has failed.
 rank=${{PMIX_RANK:-${{PMI_RANK:-${{OMPI_COMM_WORLD_RANK:-${{SLURM_PROCID:-0}}}}}}}}
-[ $status -eq 0 ] || echo $rank $status >>{exits}
+[ $status -eq 0 ] || [ "$signalled" ] ||
+    echo $rank $status "${{SLURMD_NODENAME:-$(uname -n)}}" >>{exits}
 exit $status
 """
 
@@ -57,15 +59,20 @@ class Solver:
     def trouble(self) -> Cause | None:
         code = self._process.poll()
         with suppress(OSError, ValueError):  # no rank has failed, or it is still saying so
-            rank, status = map(int, self._exits.read_text().partition("\n")[0].split())
+            rank, number, node = self._exits.read_text().partition("\n")[0].split()
+            status = int(number)
             signalled = 128 < status < 128 + signal.NSIG
             wait_status = status - 128 if signalled else status << 8
-            text = f"rank {rank} of {self._name} {children.how_it_ended(wait_status)}"
+            text = f"rank {rank} of {self._name} {children.how_it_ended(wait_status)}, on {node}"
             return Cause(children.outcome_of(wait_status), text)
         if not code:
             return None
         wait_status = code << 8 if code > 0 else -code
         text = f"{self._launch.name} {children.how_it_ended(wait_status)}"
+        if code > 0 and self._launch.command[0] != "/bin/sh":
+            text += (
+                ". See its output: a rank may have called MPI_Abort, or exited without MPI_Finalize"
+            )
         return Cause(children.outcome_of(wait_status), text)
 
     def terminate(self) -> None:

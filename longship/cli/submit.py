@@ -189,10 +189,16 @@ def _command(given: dict[str, Any], wait: bool) -> str:
     if wait:
         words.append(f'--logbook={shlex.quote(str(Path.cwd() / LOGBOOK))}"$SLURM_JOB_ID"')
     if stated := stated_solver_options(given):
+        from longship.executable.start import runnable
         from longship.plan.options import checked_options
 
         checked_options(**launch_options(stated))  # now, and not after hours in the queue
         launcher_words(stated)
+        # A set-up may build it, and a compute node has a PATH and folders of its own.
+        solver = given["driver"]
+        is_local = not os.path.isabs(solver) and (os.sep in solver or os.path.isfile(solver))
+        if is_local and not given["setup"]:
+            runnable("the solver", [solver], os.getcwd(), os.environ)
         words.append(shlex.join(as_flags(stated)))
     driver = given["driver"]
     if given["setup"] and (not stated or os.sep in driver):  # which may change folder

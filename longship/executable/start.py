@@ -109,11 +109,14 @@ def write_orders(
     folder = os.path.abspath(cwd or ".")
     if not os.path.isdir(folder):
         raise PlanError(f"cwd is {folder}, which is no folder")
-    environment = {**os.environ, **(env or {})}
+    for name, value in (env or {}).items():
+        if not (isinstance(name, str) and isinstance(value, str | os.PathLike)):
+            raise PlanError(f"env must map strings to strings, but has {name!r}: {value!r}")
+    environment = {**os.environ, **{name: os.fspath(text) for name, text in (env or {}).items()}}
     allocated = slurm.in_allocation(environment)
     guests = ranks or (slurm.task_count(environment) if allocated else 1)
     if solver_launcher is not None:
-        words = _runnable("the solver's launcher", solver_launcher, folder, environment)
+        words = runnable("the solver's launcher", solver_launcher, folder, environment)
         name = os.path.basename(words[0])
         launch = Launch(name, [*words, "-n", str(guests), *_RANK], without_rank(environment))
     elif guests == 1 and not (allocated or launcher):
@@ -127,7 +130,7 @@ def write_orders(
         replace(options, guests=guests),
         None if run_dir is None else os.fspath(run_dir),
         f"longship-run-{secrets.token_hex(12)}",
-        _runnable("the solver", command, folder, environment),
+        runnable("the solver", command, folder, environment),
         folder,
         launch,
     )
@@ -151,7 +154,7 @@ def _without_transport(programme: Programme) -> Programme:
     return programme
 
 
-def _runnable(what: str, given: Any, folder: str, environment: Mapping[str, str]) -> list[str]:
+def runnable(what: str, given: Any, folder: str, environment: Mapping[str, str]) -> list[str]:
     listed = isinstance(given, list | tuple) and given
     if not listed or not all(isinstance(word, str | os.PathLike) for word in given):
         raise PlanError(f'{what} must be a list of strings, like ["./solver", "-v"], not {given!r}')

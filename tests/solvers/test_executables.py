@@ -173,6 +173,8 @@ def test_from_python_failures_are_exceptions(built, tmp_path, monkeypatch):
     assert not (tmp_path / "started").exists()
     with pytest.raises(PlanError, match="must be a list of strings"):
         longship.run_solver(twice(), "./solver -v")
+    with pytest.raises(PlanError, match="'OMP_NUM_THREADS': 1"):
+        longship.run_solver(twice(), ["true"], env={"OMP_NUM_THREADS": 1})
 
 
 def test_mistakes_on_the_command_line(workstation, built):
@@ -185,6 +187,9 @@ def test_mistakes_on_the_command_line(workstation, built):
     assert "add --programme" in refusal("./solver", status=2)
     assert "needs --programme" in refusal("--grace=1", "./solver", status=2)
     assert "grace must be" in refusal(programme, "--grace=-1", "./solver", status=1)
+    queued = "longship", "submit", "-n1", "--dry-run", programme
+    assert "'./slover' is not a program" in workstation.run(*queued, "./slover", status=1).stderr
+    workstation.run(*queued, "--setup=make slover", "./slover")
     workstation.run("./solver", 1, 0, "none", status=11)
     assert "not started by Longship" in notes(workstation, "told", 1)[0]
 

@@ -215,6 +215,8 @@ class _Watchdog:
                 )
                 if signalled in children.CANCELLING and " raised SystemExit" in text:
                     verb = "cancelled"  # by way of the driver's own handler
+                if rank == AGENT and verb == "failed":
+                    text += self._a_guests_last_error()  # the launcher can end before its ranks
                 # A lone process's own error reaches its user as an exception.
                 self._fail(Cause(verb, text), quiet=not self._is_job and rank == 0)
             case "heard":
@@ -229,6 +231,12 @@ class _Watchdog:
                 peer.close()
                 if rank is not None and rank in self._aboard and rank in self._alive:
                     self._mourn(rank)
+
+    def _a_guests_last_error(self) -> str:
+        for guest in self._alive.values():
+            if isinstance(guest, WatchedGuest) and guest.last_error:
+                return f". It came after this error: {guest.last_error}"
+        return ""
 
     def _mourn(self, rank: int) -> None:
         process = self._alive.pop(rank)

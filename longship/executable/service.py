@@ -145,6 +145,11 @@ class _Service:
             now = time.monotonic()
             self._look = min(max((now - began) / 20, _QUICK_LOOK), _IDLE_LOOK)
             first_came = first_came if tally.attached else now
+            if tally.ended and tally.attached:
+                raise voyage.give_up(
+                    f"{name} ended when only {tally.attached} of {tally.ranks} ranks had called "
+                    "longship_attach. Another may have exited without MPI_Finalize."
+                )
             if tally.ended:
                 raise voyage.give_up(
                     f"{name} ended without calling longship_attach, so it never used the model. "

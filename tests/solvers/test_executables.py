@@ -177,6 +177,14 @@ def test_from_python_failures_are_exceptions(built, tmp_path, monkeypatch):
         longship.run_solver(twice(), ["true"], env={"OMP_NUM_THREADS": 1})
 
 
+def test_a_command_that_ends_while_a_rank_waits_to_attach(workstation, built):
+    script = '"$0" 2 all none & until grep -q slate /proc/$!/maps; do sleep 0.1; done; sleep 0.5'
+    options = f"--programme={built / 'twice.h5'}", "--run-dir=run"
+    command = "sh", "-c", script, built / "solver"
+    workstation.run("longship", "run", "-n1", *options, *command, status=1)
+    assert_ended(workstation, "failed", "when only 1 of 2 ranks had called longship_attach")
+
+
 def test_mistakes_on_the_command_line(workstation, built):
     def refusal(*words, status):
         return workstation.run("longship", "run", "-n1", *words, status=status).stderr

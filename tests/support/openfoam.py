@@ -41,7 +41,9 @@ class Foam:
             FOAM_USER_LIBBIN=str(libraries), LD_LIBRARY_PATH=":".join(search), CXXFLAGS="-Werror"
         )
         self.installation = Installation.active(self.environment)
-        self.libs = self.succeed(*LONGSHIP, "openfoam", "build", limit=280).stdout
+        # By its path, because a bare name would first find one inside the installation.
+        build = *LONGSHIP, "openfoam", "build", "--output", libraries
+        self.libs = self.succeed(*build, limit=280).stdout
         self.launcher = self.succeed(*LONGSHIP, "openfoam", "launcher").stdout.strip()
 
     def run(self, *command, cwd=None, limit=240):
@@ -84,18 +86,21 @@ class Case:
     def utility(self, *command):
         return self.foam.succeed(*command, cwd=self.folder)
 
+    def decompose(self):
+        (self.folder / "system/decomposeParDict").write_text(
+            "FoamFile { format ascii; class dictionary; object decomposeParDict; }\n"
+            f"numberOfSubdomains {self.ranks}; method simple;\n"
+            f"coeffs {{ n ({self.ranks} 1 1); }}\n"
+        )
+        self.utility("decomposePar")
+
     def command(self, *programmes, options=()):
         """Decomposes if need be. Without programmes, the solver runs with no Longship."""
         solver = [self.solver]
         if self.ranks > 1:
             solver.append("-parallel")
             if not (self.folder / "processor0").exists():
-                (self.folder / "system/decomposeParDict").write_text(
-                    "FoamFile { format ascii; class dictionary; object decomposeParDict; }\n"
-                    f"numberOfSubdomains {self.ranks}; method simple;\n"
-                    f"coeffs {{ n ({self.ranks} 1 1); }}\n"
-                )
-                self.utility("decomposePar")
+                self.decompose()
         if not programmes:
             launch = [*shlex.split(self.foam.launcher), "-n", str(self.ranks)]
             return [*launch, *solver] if self.ranks > 1 else solver

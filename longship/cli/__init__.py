@@ -18,6 +18,7 @@ _VERBS = [
     "report",
     "run",
     "submit",
+    "workflow",
 ]
 
 

@@ -5,7 +5,7 @@ import signal
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -78,10 +78,13 @@ def run(
         else:
             rank = runner_command(str(logbook.folder), driver, list(arguments))
             outcome = run_job(plan_launch(rank, ranks, launcher), logbook, heard)
+    conclude(outcome, logbook, requeue)
+
+
+def conclude(outcome: Outcome, logbook: Logbook, requeue: bool) -> NoReturn:
     tell(outcome)
     if requeue and outcome.status == "stopped":
-        if kept:
-            logbook.discard()  # this is no longer the job's outcome
+        logbook.discard()  # this is no longer the job's outcome
         with hearing(signal.SIGTERM):  # which is Slurm's answer
             slurm.ask("scontrol", "requeue", slurm.this_job(os.environ))
     sys.exit(outcome.exit_status)

@@ -34,9 +34,13 @@ def solver_options(command: _Command) -> _Command:
     return command
 
 
+def stated_options(given: dict[str, Any]) -> dict[str, Any]:
+    return {name: given[name] for name in _OPTIONS if given[name] not in (None, ())}
+
+
 def stated_solver_options(given: dict[str, Any]) -> dict[str, Any]:
     """Empty for a Python driver, which must then exist."""
-    stated = {name: given[name] for name in _OPTIONS if given[name] not in (None, ())}
+    stated = stated_options(given)
     if "programme" in stated:
         return stated
     if stated:

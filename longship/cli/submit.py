@@ -1,5 +1,6 @@
 """`longship submit`"""
 
+import ast
 import json
 import os
 import re
@@ -19,6 +20,7 @@ from longship.cli.solver_options import (
     launch_options,
     launcher_words,
     solver_options,
+    stated_options,
     stated_solver_options,
 )
 from longship.cluster.batch_job import LOGBOOK, BatchJob
@@ -69,9 +71,10 @@ _INSTEAD = {
 @driver_argument
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def submit(dry_run: bool, wait: bool, as_json: bool, **given: Any) -> None:
-    """Run a Python driver or an executable as a Slurm job, and print the job's id.
+    """Run a Python driver, an executable or a workflow as a Slurm job, and print the job's id.
 
-    The script is kept as slurm-JOB.sbatch.
+    After a workflow's file come the options of `workflow run`. The script is kept as
+    slurm-JOB.sbatch.
     """
     parts = [_solver_part(given), *_model_parts(given)]
     if wait and "array" in parts[0]:
@@ -181,13 +184,16 @@ def _parsed(options: Iterable[str]) -> Part:
 
 def _command(given: dict[str, Any], wait: bool) -> str:
     # -P: a checkout in the job's folder must not hide the installed package.
-    words = [shlex.quote(sys.executable), "-P -m longship run"]
+    is_workflow = _is_workflow(given)
+    words = [shlex.quote(sys.executable), f"-P -m longship {'workflow ' * is_workflow}run"]
     if given["launcher"]:
         words.append(f"--launcher={given['launcher']}")
     if given["requeue"]:
         words.append("--requeue")
     if wait:
         words.append(f'--logbook={shlex.quote(str(Path.cwd() / LOGBOOK))}"$SLURM_JOB_ID"')
+    if is_workflow:
+        return " ".join([*words, shlex.join(_workflow_words(given))])
     if stated := stated_solver_options(given):
         from longship.executable.start import runnable
         from longship.plan.options import checked_options
@@ -205,6 +211,36 @@ def _command(given: dict[str, Any], wait: bool) -> str:
         driver = os.path.abspath(driver)
     guard = ["--"] if stated or driver.startswith("-") else []
     return " ".join([*words, shlex.join([*guard, driver, *given["arguments"]])])
+
+
+def _is_workflow(given: dict[str, Any]) -> bool:
+    """A Python file is one if it imports longship.workflow."""
+    path = Path(given["driver"])
+    if given["programme"] or path.suffix.lower() in (".xml", ".yaml", ".yml"):
+        return not given["programme"]
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return False
+    return any(
+        f"{getattr(node, 'module', '')}.{alias.name}.".lstrip(".").startswith("longship.workflow.")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    )
+
+
+def _workflow_words(given: dict[str, Any]) -> list[str]:
+    from longship.cli.workflow.run import run
+
+    stated = stated_options(given)
+    if foreign := [name for name in stated if name not in ("run_dir", "grace", "stall_limit")]:
+        raise click.UsageError(f"--{foreign[0].replace('_', '-')} is not for a workflow")
+    if given["model_nodes"]:
+        raise click.UsageError("a workflow uses one kind of node, so leave out --model-nodes")
+    words = [*as_flags(stated), os.path.abspath(given["driver"]), *given["arguments"]]
+    run.make_context("longship workflow run", list(words))  # now, and not after hours in the queue
+    return words
 
 
 def _check_writable(folder: Path, remedy: str) -> None:

@@ -107,11 +107,15 @@ def kill_children() -> bool:
             pass
     except ChildProcessError:
         return False
-    for name in os.listdir("/proc"):
-        if name.isdecimal() and process_status(int(name))[1:2] == [str(os.getpid())]:
-            with suppress(OSError):
-                os.kill(int(name), signal.SIGKILL)
+    for pid in own_children():
+        with suppress(OSError):
+            os.kill(pid, signal.SIGKILL)
     return True
+
+
+def own_children() -> list[int]:
+    pids = (int(name) for name in os.listdir("/proc") if name.isdecimal())
+    return [pid for pid in pids if process_status(pid)[1:2] == [str(os.getpid())]]
 
 
 def outcome_of(wait_status: int) -> str:

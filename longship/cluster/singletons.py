@@ -12,7 +12,7 @@ def refuse_singletons() -> None:
     mpi = load_mpi()
     if mpi.COMM_WORLD.size > 1:
         return
-    launcher, tasks = _started_by()
+    launcher, tasks = started_by()
     if tasks < 2:
         return
     library = MpiLibrary(mpi.Get_library_version(), "")
@@ -24,7 +24,7 @@ def refuse_singletons() -> None:
     )
 
 
-def _started_by() -> tuple[str, int]:
+def started_by() -> tuple[str, int]:
     """The innermost launcher, and how many processes it started."""
     found = os.environ
     if slurm.in_step(found) and slurm.in_batch_script(found):

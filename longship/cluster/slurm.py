@@ -14,6 +14,7 @@ from longship.errors import LongshipError, PlanError
 
 OVERLAP = {"SLURM_OVERLAP": "1"}  # for any srun, even one that an mpiexec runs
 
+_SHARING = ("--overlap", "--whole", "--cpu-bind=none")
 _ANSWER_SECONDS = 120.0
 _LAST_STEP_ID = 0xFFFFFFF0  # those above are Slurm's own, such as the shell of salloc
 # srun would read these as options, and a step sets them to its own layout.
@@ -134,8 +135,16 @@ def srun_on_each_node(argv: list[str], plugin: str, environment: Mapping[str, st
         if "SLURM_HET_SIZE" in environment:
             command += [*([":"] if group else []), f"--het-group={group}"]
         layout = f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1"
-        command += [*layout, "--overlap", "--whole", "--cpu-bind=none", *argv]
+        command += [*layout, *_SHARING, *argv]
     return command
+
+
+def srun_on(argv: list[str], plugin: str, nodes: list[str], ranks: int) -> list[str]:
+    """Spread evenly, beside other steps. The caller shares out the CPUs."""
+    each, uneven = divmod(ranks, len(nodes))
+    spread = "--distribution=cyclic" if uneven else f"--ntasks-per-node={each}"
+    layout = f"--nodelist={','.join(nodes)}", f"--nodes={len(nodes)}", f"--ntasks={ranks}", spread
+    return [*_srun(plugin), *layout, *_SHARING, "--cpus-per-task=1", *argv]
 
 
 def srun_command(

@@ -79,7 +79,7 @@ def set_out(comm: "Intracomm", plan: Plan | PlanError, patience: float) -> Under
     crew = Crew.muster(everyone)
     try:
         run_dir, options, berth, pickled = _agree(crew, plan)
-        voyage = _start_processes(crew, run_dir, options, berth)
+        voyage = start_processes(crew, run_dir, options, berth)
     except PlanError as refusal:
         crew.disband()
         raise on_escape(refusal, silent=comm.rank != 0, die_after=None) from None
@@ -143,7 +143,7 @@ def _compare(summaries: list[Any]) -> None:
             )
 
 
-def _start_processes(crew: Crew, run_dir: Path, options: Options, berth: Berth) -> Voyage:
+def start_processes(crew: Crew, run_dir: Path, options: Options, berth: Berth) -> Voyage:
     rank = AGENT if options.guests else crew.everyone.rank
     pids = crew.node.gather((rank, os.getpid()))
     agent, address, trouble = None, None, ""

@@ -40,7 +40,7 @@ def _dumps(value: object) -> Pickled:
     return Pickled(pickled.getvalue(), pickler.has_bytecode)
 
 
-def _users_own(module: object) -> bool:
+def is_users_own(module: object) -> bool:
     names = vars(module) if isinstance(module, ModuleType) else {}
     source, name = str(names.get("__file__")), str(names.get("__name__"))
     installed = source.startswith(_STANDARD_LIBRARY) or "-packages/" in source
@@ -48,11 +48,11 @@ def _users_own(module: object) -> bool:
     return source.endswith(".py") and sys.modules.get(name) is module and not (installed or ours)
 
 
-def _dumps_with_own_modules(value: object) -> Pickled:
+def dumps_with_own_modules(value: object) -> Pickled:
     """Importing them again in the host would lose what the driver has put in their globals."""
     registered = cloudpickle.list_registry_pickle_by_value()
     with ExitStack() as undo:
-        for module in set(filter(_users_own, list(sys.modules.values()))):
+        for module in set(filter(is_users_own, list(sys.modules.values()))):
             if module.__name__ not in registered:
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
@@ -69,7 +69,7 @@ def pickle_model(programme: Programme) -> Pickled:
 
 def _pickle(value: object, name: str) -> Pickled:
     try:
-        return _dumps_with_own_modules(value)
+        return dumps_with_own_modules(value)
     except PlanError as refusal:
         raise PlanError(f"{name}: {refusal}") from None
     except Exception as error:

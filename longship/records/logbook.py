@@ -76,6 +76,10 @@ class Logbook:
     def orders(self) -> Path:
         return self.folder / _ORDERS
 
+    @property
+    def error(self) -> Path:
+        return self.folder / _ERROR
+
     def refuse(self, reason: str) -> None:
         (self.folder / _REFUSAL).write_bytes(os.fsencode(reason))
 
@@ -103,7 +107,7 @@ class Logbook:
         Gives a cause to each report that no process lived to finish.
         """
         if ending and ending.status == "failed" and (error := self._read(_ERROR)):
-            ending = Cause("failed", error)
+            ending = Cause("failed", error.rstrip())
         run_dirs, reports = self.run_dirs(), []
         for run_dir in run_dirs:
             with suppress(LongshipError):  # the driver may have moved it

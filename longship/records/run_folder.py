@@ -9,16 +9,13 @@ from longship.records.logbook import log_run_folder
 from longship.records.report import FIRST_CAUSE, UNFINISHED, write_report
 
 TELEMETRY = "telemetry.h5"
+TASK_DIR = "LONGSHIP_TASK_DIR"  # a variable, for a run that is a workflow's task
 
 
 def open_run_folder(given: str | os.PathLike[str] | None, ranks: int) -> Path:
     """Makes it, by default as the next of runs/0001, ..., with a report that says failed."""
     try:
-        if given is None:
-            run_dir = _next_numbered(Path("runs").absolute())
-        else:
-            run_dir = Path(os.path.expanduser(given)).absolute()
-            run_dir.mkdir(parents=True, exist_ok=True)
+        run_dir = make_run_folder(given)
         for stale in FIRST_CAUSE, TELEMETRY:
             (run_dir / stale).unlink(missing_ok=True)
         write_report(
@@ -28,6 +25,16 @@ def open_run_folder(given: str | os.PathLike[str] | None, ranks: int) -> Path:
         raise unwritable(given or "runs", error) from None
     log_run_folder(run_dir)
     return run_dir
+
+
+def make_run_folder(given: str | os.PathLike[str] | None) -> Path:
+    if given is None and TASK_DIR not in os.environ:
+        return _next_numbered(Path("runs").absolute())
+    run_dir = (
+        Path(os.environ[TASK_DIR], "run") if given is None else Path(os.path.expanduser(given))
+    )
+    run_dir.mkdir(parents=True, exist_ok=True)
+    return run_dir.absolute()
 
 
 def unwritable(run_dir: object, error: Exception) -> PlanError:

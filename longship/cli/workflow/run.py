@@ -1,0 +1,188 @@
+"""`longship workflow run` and `resume`"""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from longship.cli.run import conclude, launcher_option
+from longship.cli.workflow.options import file_argument, input_option, json_option
+from longship.cluster import slurm
+from longship.cluster.children import CANCELLING
+from longship.cluster.job import hearing, run_job, temporary_logbook
+from longship.cluster.launcher import plan_agents
+from longship.cluster.singletons import started_by
+from longship.errors import LongshipError, PlanError
+from longship.records.logbook import Logbook, keep_logbook_in
+
+if TYPE_CHECKING:
+    from longship.workflow.outcome import WorkflowRun
+    from longship.workflow.settings import Source
+
+AGENT = "LONGSHIP_WORKFLOW_AGENT"  # for one that this command has started: the logbook
+_SECONDS = click.FloatRange(0, 1e8)
+_SHOWN_NODES = 30
+_OPTIONS = [
+    click.option(
+        "-n",
+        "--workers",
+        type=click.IntRange(1, 65536),
+        help="Cores to use on each machine. By default all, or those of the allocation.",
+    ),
+    click.option("--grace", type=_SECONDS, default=10.0, help="Seconds for a task to end in."),
+    click.option(
+        "--stall-limit",
+        type=click.FloatRange(0.1, 1e8),
+        default=300.0,
+        help="Seconds for which a machine's agent may be silent.",
+    ),
+    click.option("--stop-on-error", is_flag=True, help="Start nothing after the first error."),
+    click.option("--break", "breakpoints", multiple=True, metavar="NODE", help="Pause before it."),
+    click.option("--step", is_flag=True, help="Pause before each task."),
+    launcher_option,
+    click.option("--requeue", is_flag=True, help="After a requested stop, requeue this Slurm job."),
+    click.option("--logbook", "kept", type=click.Path(path_type=Path), hidden=True),  # for submit
+    json_option,
+]
+
+
+def _options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.command()
+@file_argument
+@click.option(
+    "--run-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="By default the next of runs/NNNN.",
+)
+@click.option("--resume", is_flag=True, help="Continue the run in --run-dir, if there is one.")
+@input_option
+@_options
+def run(file: str, texts: dict[str, str], **given: Any) -> None:
+    """Run a workflow: on this machine, under mpiexec, or across the Slurm allocation.
+
+    The exit status is 0 if it is DONE, 1 if it failed or was cancelled, and 75 if it has paused.
+    """
+    from longship.workflow.settings import Source
+
+    if given["requeue"] and slurm.in_allocation(os.environ):
+        of_job = Path("runs", f"job-{slurm.this_job(os.environ)}")
+        given.update(resume=True, run_dir=given["run_dir"] or of_job)
+    if given["resume"] and not given["run_dir"]:
+        raise click.UsageError("--resume needs the --run-dir to continue")
+    _live(lambda: Source(os.path.abspath(file), os.getcwd(), texts), **given)
+
+
+@click.command()
+@click.argument("run_dir", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@_options
+def resume(run_dir: Path, **given: Any) -> None:
+    """Continue a run that was killed, cancelled or paused. No recorded task runs again."""
+    from longship.workflow.history import source_of
+
+    run_dir = run_dir.absolute()
+    _live(lambda: source_of(run_dir), run_dir=run_dir, resume=True, **given)
+
+
+def _live(
+    source: "Callable[[], Source]",
+    launcher: str | None,
+    requeue: bool,
+    kept: Path | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    is_allocated = slurm.in_allocation(os.environ)
+    if (requeue or launcher) and not is_allocated:
+        option = "--requeue" if requeue else "--launcher"
+        raise click.UsageError(f"{option} works only inside a Slurm job. See `longship submit`.")
+    folder = os.environ.pop(AGENT, None)
+    is_task = slurm.in_step(os.environ) and not slurm.in_batch_script(os.environ)
+    if is_allocated and not (folder or is_task or started_by()[1] > 1):
+        return _start_agents(launcher, requeue, kept)
+    if folder:
+        keep_logbook_in(folder)
+    try:
+        ended, speaks = _conduct(source, whole_nodes=bool(folder), **given)
+    except LongshipError as refusal:
+        speaks = _is_first_rank()
+        if speaks and as_json:
+            click.echo(json.dumps({"state": "FAILED", "nodes": {}, "errors": [str(refusal)]}))
+        if speaks and folder:
+            Logbook(Path(folder)).refuse(str(refusal))
+        elif speaks:
+            raise
+        return
+    if speaks:
+        _tell(ended, as_json)
+    # With a bad status, a launcher would cut the other agents' grace short.
+    if speaks and not folder:
+        sys.exit({"DONE": 0, "PAUSED": 75}.get(ended.state, 1))
+
+
+def _start_agents(launcher: str | None, requeue: bool, kept: Path | None) -> None:
+    with (
+        hearing(signal.SIGUSR1, *CANCELLING) as heard,
+        nullcontext(Logbook(kept.absolute())) if kept else temporary_logbook() as logbook,
+    ):
+        logbook.begin()
+        # In a file, because not every launcher passes on any word.
+        logbook.orders.write_text(json.dumps(sys.argv[1:]))
+        agent = [sys.executable, "-P", "-m", "longship.cli.workflow.agent", str(logbook.folder)]
+        outcome = run_job(plan_agents(agent, launcher), logbook, heard)
+        if refusal := logbook.refusal():
+            raise PlanError(refusal)
+    conclude(outcome, logbook, requeue)
+
+
+def _conduct(
+    source: "Callable[[], Source]", run_dir: Path | None, **given: Any
+) -> "tuple[WorkflowRun, bool]":
+    from longship.cli.workflow.progress import Lines
+    from longship.workflow.loading import load
+    from longship.workflow.settings import Settings, Source
+    from longship.workflow.start import conduct
+
+    found, run_dir = Source(None, os.getcwd()), run_dir and run_dir.absolute()
+    loaded: Any
+    try:
+        found = source()
+        if not found.file:
+            raise PlanError("this workflow has no file. Resume it from Python, with resume=True.")
+        try:
+            os.chdir(found.folder)
+        except OSError as error:
+            raise PlanError(f"the run worked in {found.folder}: {error.strerror}") from None
+        loaded = load(found.file, found.texts)
+    except LongshipError as error:
+        loaded = error
+    return conduct(loaded, Settings(found, run_dir=run_dir, **given), Lines())
+
+
+def _is_first_rank() -> bool:
+    names = "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"
+    return next((os.environ[name] for name in names if name in os.environ), "0") == "0"
+
+
+def _tell(ended: "WorkflowRun", as_json: bool) -> None:
+    from longship.workflow.outcome import RESULT, document_of
+
+    if as_json:
+        click.echo(json.dumps(document_of(ended), indent=2))
+        return
+    told = [(path, node) for path, node in ended.nodes.items() if node.outputs and "." not in path]
+    for path, node in told[-_SHOWN_NODES:]:
+        for name, value in node.outputs.items():
+            click.echo(f"{path}.{name} = {repr(value)[:200]}")
+    cause = f": {ended.errors[0].splitlines()[0]}" if ended.errors else ""
+    click.echo(f"{ended.state}{cause}\nEvery node's state and outputs: {ended.run_dir / RESULT}")

@@ -1,0 +1,49 @@
+"""Workflows: graphs of Python functions, commands, MPI programs and coupled runs."""
+
+from longship.workflow.graph.composed import Bloc, ComposedNode
+from longship.workflow.graph.deployment import ComponentInstance, Container
+from longship.workflow.graph.functions import FunctionNode, ScriptNode
+from longship.workflow.graph.loops import ForEachLoop, ForLoop, Switch, WhileLoop
+from longship.workflow.graph.node import ElementaryNode, Node, Retry
+from longship.workflow.graph.optimiser import OptimizerLoop
+from longship.workflow.graph.ports import InPort, OutPort
+from longship.workflow.graph.services import Command, CoupledRun, MpiProgram, ServiceNode
+from longship.workflow.graph.types import TypeCode
+from longship.workflow.graph.workflow import Workflow
+from longship.workflow.optimiser.algorithms import OptimizerAlgASync, OptimizerAlgSync
+from longship.workflow.optimiser.pool import Pool
+from longship.workflow.outcome import WorkflowError, WorkflowRun
+from longship.workflow.streams import InStream, OutStream, StreamEnded
+
+__all__ = [
+    "Bloc",
+    "Command",
+    "ComponentInstance",
+    "ComposedNode",
+    "Container",
+    "CoupledRun",
+    "ElementaryNode",
+    "ForEachLoop",
+    "ForLoop",
+    "FunctionNode",
+    "InPort",
+    "InStream",
+    "MpiProgram",
+    "Node",
+    "OptimizerAlgASync",
+    "OptimizerAlgSync",
+    "OptimizerLoop",
+    "OutPort",
+    "OutStream",
+    "Pool",
+    "Retry",
+    "ScriptNode",
+    "ServiceNode",
+    "StreamEnded",
+    "Switch",
+    "TypeCode",
+    "WhileLoop",
+    "Workflow",
+    "WorkflowError",
+    "WorkflowRun",
+]

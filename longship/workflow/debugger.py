@@ -1,0 +1,41 @@
+"""Holds tasks back at breakpoints, and lets them through one by one."""
+
+from collections import deque
+
+from longship.errors import PlanError
+from longship.workflow.graph.composed import ComposedNode
+from longship.workflow.graph.node import Node, listed
+from longship.workflow.kernel.messages import Task, label
+from longship.workflow.settings import Settings, Watcher
+
+
+class Debugger:
+    def __init__(self, root: ComposedNode, settings: Settings, watcher: Watcher) -> None:
+        self._watcher, self._stepping = watcher, settings.step
+        self._stops: set[Node] = set()
+        by_path = {node.path: node for node in root._walk()} if settings.breakpoints else {}
+        for path in settings.breakpoints:
+            if path not in by_path:
+                raise PlanError(f"no node has the path {path!r}. There are {listed(by_path)}.")
+            self._stops.update(by_path[path]._walk())
+        self.held: deque[Task] = deque()
+        # Without a terminal, each life of the run is one step.
+        self._owes_a_step = settings.step and not watcher.can_answer
+
+    def holds(self, task: Task, is_resumed: bool) -> bool:
+        """A resume goes on past the breakpoints at which the run was left."""
+        at_stop = self._stops and any(call.node in self._stops for call in task.calls)
+        if held := self._stepping or bool(at_stop and not is_resumed):
+            self.held.append(task)
+        return held
+
+    def release(self) -> list[Task]:
+        """When nothing runs. No task means that the run is to pause."""
+        answer, self._owes_a_step = self._owes_a_step and "step", False
+        answer = answer or self._watcher.ask(self.labels())
+        self._stepping = answer == "step"
+        count = {"step": 1, "continue": len(self.held)}.get(answer, 0)
+        return [self.held.popleft() for _ in range(count)]
+
+    def labels(self) -> list[str]:
+        return [label(call.node, call.turns) for task in self.held for call in task.calls]

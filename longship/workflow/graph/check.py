@@ -1,0 +1,174 @@
+"""Everything that can be known to be wrong with a workflow before it runs."""
+
+from collections.abc import Iterator
+from itertools import combinations, islice
+
+from longship.workflow.graph.composed import Bloc, ComposedNode
+from longship.workflow.graph.gangs import Gang, gangs_of
+from longship.workflow.graph.links import precedes, scopes_below
+from longship.workflow.graph.loops import BranchingLoop, Switch, WhileLoop
+from longship.workflow.graph.node import Node
+from longship.workflow.graph.origin import Problem
+from longship.workflow.graph.ports import UNSET, InPort, InStreamPort, Link
+
+_MOST_PAIRS = 100_000
+
+
+def problems_of(root: ComposedNode) -> list[Problem]:
+    found: list[Problem] = []
+    paths: set[str] = set()
+    for node in islice(root._walk(), 1, None):
+        if (path := node.path) in paths:
+            found.append(Problem(f"two nodes have the path {path}. Rename one.", node._origin))
+        paths.add(path)
+        if node.disabled or any(scope.disabled for scope in node._ancestors()):
+            continue
+        for port in node.inputs.values():
+            found += _input_problems(port)
+        for stream in node.streams.values():
+            if isinstance(stream, InStreamPort) and len(stream.links) != 1:
+                message = f"the stream {stream.path} has {len(stream.links)} writers. Link one."
+                found.append(Problem(message, node._origin))
+    for gang in dict.fromkeys(gangs_of(root).values()):
+        found += _gang_problems(gang)
+    return found
+
+
+def _input_problems(port: InPort) -> Iterator[Problem]:
+    origin, forward, others = port.node._origin, [], []
+    is_set = not port._inward and (port._value is not UNSET or port._optional)
+    for link in port.links:
+        if mistake := _misplaced(link):
+            yield Problem(f"{link} {mistake}", link.origin)
+            is_set = True  # one message is enough
+        elif _runs_forward(link):
+            forward.append(link)
+        else:
+            others.append(link)
+    for link in forward:
+        if link.each_turn and _are_ordered(link.source.node, link.target.node):
+            message = f"{link} is a stream between two loops, but control has since ordered them"
+            yield Problem(f"{message}. For the last value, link it with control.", link.origin)
+    for link in others:
+        if not _goes_back(link):
+            unordered = f"{link}: nothing makes its source run first. Add a control link."
+            yield Problem(unordered, link.origin, is_error=not (is_set or forward))
+            is_set = True
+        elif not _has_next_turn(link):
+            yield Problem(f"{link} goes backwards, but no loop gives it a next turn", link.origin)
+            is_set = True
+
+    if isinstance(port.node, WhileLoop):
+        if not any(link.scope is port.node for link in port.links):
+            yield Problem(f"{port.path} is not fed from the body, so it never changes", origin)
+    elif is_set:
+        pass
+    elif others and not forward:
+        yield Problem(f"{port.path} is fed only backwards. Give it a first value.", origin)
+    elif not forward:
+        remedy = "Link it from the body." if port._inward else "Link it, or give it a value."
+        yield Problem(f"{port.path} is never set. {remedy}", origin)
+    elif case := _case_left_out([_cases_around(link) for link in forward]):
+        yield Problem(f"{port.path} is not fed by {case.path}, a case that may run", origin)
+
+    rivals = [link for link in forward if not (port._inward and link.scope is not port.node)]
+    for one, other in islice(combinations(rivals, 2), _MOST_PAIRS):
+        theirs = dict(_cases_around(other))
+        if all(theirs.get(switch, case) is case for switch, case in _cases_around(one)):
+            message = f"{one.source.path} and {other.source.path} both write {port.path}"
+            yield Problem(f"{message}. The later value wins.", other.origin, is_error=False)
+            break
+
+
+def _misplaced(link: Link) -> str | None:
+    scope, (first, second) = link.scope, link.ends
+    if isinstance(scope, Switch) and first is not second:
+        return f"joins two cases of {scope.path}, and only one runs"
+    below = [link.source.node, *scopes_below(scope, link.source)]
+    for loop in below[1:]:
+        if isinstance(loop, BranchingLoop) and any(loop._role_of(n) != "body" for n in below):
+            return f"leaves {loop.path}, which only the values of its body can do"
+    if isinstance(scope, BranchingLoop):
+        roles = scope._role_of(first), scope._role_of(second)
+        if roles[0] != roles[1] and roles[0] != "init":
+            return f"goes from the {roles[0]} of {scope.path} to its {roles[1]} node"
+    return None
+
+
+def _runs_forward(link: Link) -> bool:
+    first, second = link.ends
+    if first is None or second is None or link.control or link.each_turn:
+        return True
+    if isinstance(link.scope, BranchingLoop) and link.scope._role_of(first) == "init":
+        return first is not second
+    return precedes(first, second)
+
+
+def _goes_back(link: Link) -> bool:
+    first, second = link.ends
+    return bool(first and second and (first is second or precedes(second, first)))
+
+
+def _has_next_turn(link: Link) -> bool:
+    for scope in link.scope, *link.scope._ancestors():
+        if scope._is_sequential or scope._collects:
+            return scope._is_sequential
+    return False
+
+
+def _cases_around(link: Link) -> list[tuple[Switch, Node]]:
+    """The switches that its value leaves, the outermost first, each with the case that has it."""
+    below = [link.source.node, *scopes_below(link.scope, link.source)]
+    return [
+        (n.parent, n) for n in reversed(below) if isinstance(n.parent, Switch) and n.parent in below
+    ]
+
+
+def _case_left_out(sources: list[list[tuple[Switch, Node]]]) -> Node | None:
+    """None if some source runs, whichever cases are chosen."""
+    if not all(sources):
+        return None
+    left_out = None
+    for switch in dict.fromkeys(cases[0][0] for cases in sources):
+        for case in switch.children.values():
+            inside = [cases[1:] for cases in sources if cases[0][1] is case]
+            if left_out := _case_left_out(inside) if inside else case:
+                break
+        else:
+            return None
+    return left_out
+
+
+def _gang_problems(gang: Gang) -> Iterator[Problem]:
+    members = gang.members
+    for link in (
+        link
+        for node in members
+        for port in node.streams.values()
+        for link in port.links
+        if port is link.target
+    ):
+        between = scopes_below(link.scope, link.source) + scopes_below(link.scope, link.target)
+        first, second = link.ends
+        if scope := next((each for each in between if not isinstance(each, Bloc)), None):
+            message = f"the stream {link} crosses {scope.path}. Put both ends inside, or outside."
+            yield Problem(message, link.origin)
+        elif not (
+            first and second and first is not second and link.scope._may_order(first, second)
+        ):
+            yield Problem(f"the ends of the stream {link} never run side by side", link.origin)
+    for one, other in islice(combinations(members, 2), _MOST_PAIRS):
+        pair = f"{one.path} and {other.path} are joined by streams, so they must run together"
+        if _are_ordered(one, other):
+            yield Problem(f"{pair}, but control orders them", other._origin)
+        elif one.container and one.container is other.container:
+            yield Problem(
+                f"{pair}, but they share the container {one.container.name}", other._origin
+            )
+
+
+def _are_ordered(one: Node, other: Node) -> bool:
+    theirs = {node.parent: node for node in (other, *other._ancestors())}
+    first = next(node for node in (one, *one._ancestors()) if node.parent in theirs)
+    second = theirs[first.parent]
+    return precedes(first, second) or precedes(second, first)

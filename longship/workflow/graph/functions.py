@@ -1,0 +1,130 @@
+"""Nodes that run Python: a function, whose annotations are its ports, or a script."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Unpack
+
+from longship.errors import PlanError
+from longship.workflow.graph.node import ElementaryNode, TaskOptions
+from longship.workflow.graph.ports import InStreamPort, OutStreamPort
+from longship.workflow.graph.types import Mismatch
+from longship.workflow.streams import InStream, OutStream
+
+RESULT = "result"
+_STREAM_PORTS: dict[object, type[InStreamPort | OutStreamPort]] = {
+    InStream: InStreamPort,
+    OutStream: OutStreamPort,
+}
+
+
+class PythonCall:
+    """How a node's ports map to the parameters and the return value of a function."""
+
+    def __init__(
+        self,
+        node: ElementaryNode,
+        function: Callable[..., Any],
+        outputs: Mapping[str, object] | None,
+        *,
+        unbound: bool = False,
+    ) -> None:
+        signature = _signature(node.name, function)
+        parameters = list(signature.parameters.values())[unbound:]
+        self.by_position = [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        for parameter in parameters:
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                continue
+            name = parameter.name
+            annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+            if port := _STREAM_PORTS.get(typing.get_origin(annotation) or annotation):
+                node.streams[name] = port(node, name, (*typing.get_args(annotation), Any)[0])
+            else:
+                node._input(name, annotation, optional=parameter.default is not parameter.empty)
+        returned = signature.return_annotation
+        self._is_tuple = outputs is not None and len(outputs) > 1
+        if outputs is None and isinstance(returned, type) and hasattr(returned, "_fields"):
+            hints = typing.get_type_hints(returned, include_extras=True)
+            outputs = {name: hints.get(name, Any) for name in vars(returned)["_fields"]}
+            self._is_tuple = True
+        elif outputs is None and returned is not None:
+            outputs = {RESULT: Any if returned is signature.empty else returned}
+        node._declare(None, outputs)
+        self.output_names = list(node.outputs)
+
+    def __call__(self, function: Callable[..., Any], inputs: dict[str, Any]) -> Any:
+        return function(*[inputs.pop(n) for n in self.by_position if n in inputs], **inputs)
+
+    def outputs_of(self, returned: Any) -> dict[str, Any]:
+        names = self.output_names
+        if not self._is_tuple:
+            return dict.fromkeys(names, returned)
+        if isinstance(returned, Mapping):
+            return dict(returned)
+        if not isinstance(returned, tuple | list) or len(returned) != len(names):
+            raise Mismatch(f"it must return {len(names)} values: {', '.join(names)}")
+        return dict(zip(names, returned, strict=True))
+
+
+class FunctionNode(ElementaryNode):
+    """Each parameter is an input. The return value is the output `result`.
+
+    A NamedTuple gives one output for each field, and so does `outputs={"name": type, ...}`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str | None = None,
+        *,
+        outputs: Mapping[str, object] | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> None:
+        super().__init__(name, name_of(function), **options)
+        self.function = function
+        self._call = PythonCall(self, function, outputs)
+
+    def _essence(self) -> tuple[object, ...]:
+        return (self.function,)
+
+
+class ScriptNode(ElementaryNode):
+    """Python source. Each turn has a fresh namespace, in which the ports are variables."""
+
+    def __init__(
+        self,
+        source: str,
+        name: str | None = None,
+        *,
+        inputs: Mapping[str, object] | None = None,
+        outputs: Mapping[str, object] | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> None:
+        super().__init__(name, "script", **options)
+        self.source = source
+        try:
+            self._code = compile(source, f"<{self.name}>", "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, TypeError) as error:
+            raise PlanError(f"the script of {self.name} is not Python: {error}") from None
+        self._declare(inputs, outputs)
+
+    def _essence(self) -> tuple[object, ...]:
+        return (self.source,)
+
+
+def name_of(function: object) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def _signature(name: str, function: Callable[..., Any]) -> inspect.Signature:
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise PlanError(f"{name} must be a plain function. To yield values, use an OutStream.")
+    try:
+        return inspect.signature(function, eval_str=True)
+    except NameError as error:
+        raise PlanError(f"{name}: in an annotation, {error}. Import it at the top.") from None
+    except (TypeError, ValueError):
+        raise PlanError(f"{function!r} is neither a node nor a Python function") from None

@@ -1,0 +1,74 @@
+"""The loop whose items come from an algorithm."""
+
+import os
+from typing import Any
+
+from longship.errors import PlanError, describe
+from longship.workflow.graph.deployment import Container
+from longship.workflow.graph.loops import BranchingLoop
+from longship.workflow.graph.node import ElementaryNode, Retry
+from longship.workflow.optimiser.algorithms import Algorithm
+
+
+class Decider(ElementaryNode):
+    """The algorithm's turns. Each is a task, in a process that the loop has to itself."""
+
+    def __init__(self, loop: "OptimizerLoop", timeout: float | None) -> None:
+        super().__init__("algorithm", "", timeout=timeout, container=Container(loop.name))
+        self.parent = self.loop = loop
+        self.cores = 0  # the branch whose result it decides on is idle meanwhile
+
+
+class OptimizerLoop(BranchingLoop):
+    """Evaluates the samples that an algorithm pushes into its pool, until none is left.
+
+    `algorithm` is a class, or the path of a shared library in which `entry` names the algorithm.
+    The body reads `sample`, and feeds `result`. `timeout` bounds one decision.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        algorithm: type[Algorithm] | str | os.PathLike[str],
+        entry: str | None = None,
+        *,
+        timeout: float | None = None,
+        on_failure: Retry | None = None,
+    ) -> None:
+        super().__init__(name, False, on_failure)
+        self.algorithm = _algorithm_class(name, algorithm, entry)
+        try:
+            asked = self.algorithm()
+            types = (
+                asked.getTCForIn(),
+                asked.getTCForOut(),
+                asked.getTCForAlgoInit(),
+                asked.getTCForAlgoResult(),
+            )
+        except Exception as error:
+            raise PlanError(
+                f"{name}: the algorithm's types are unknown: {describe(error)}"
+            ) from None
+        self.sample = self._output("sample", types[0], inward=True)
+        self.index = self._output("index", int, inward=True)
+        """The sample's id."""
+        self.result = self._input("result", types[1], inward=True)
+        self.algoInit = self._input("algoInit", types[2], optional=True)
+        self.algoResult = self._output("algoResult", types[3])
+        self._decider = Decider(self, timeout)
+
+    def _essence(self) -> tuple[object, ...]:
+        return *super()._essence(), self.algorithm
+
+
+def _algorithm_class(name: str, given: Any, entry: str | None) -> type[Algorithm]:
+    if isinstance(given, str | os.PathLike):
+        from longship.workflow.optimiser.library import algorithm_in_library
+
+        return algorithm_in_library(given, entry)
+    if isinstance(given, type) and issubclass(given, Algorithm) and entry is None:
+        return given
+    raise PlanError(
+        f"{name}: an algorithm is a subclass of OptimizerAlgSync or OptimizerAlgASync, or a shared "
+        f"library's path and entry, not {given!r}"
+    )

@@ -1,0 +1,102 @@
+"""The root of a graph."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from longship.errors import PlanError
+from longship.workflow.graph.check import problems_of
+from longship.workflow.graph.composed import Bloc, ComposedNode
+from longship.workflow.graph.node import listed
+from longship.workflow.graph.origin import Problem, Refusal, caller
+from longship.workflow.graph.ports import UNSET, InPort, OutPort
+from longship.workflow.graph.types import Mismatch
+
+if TYPE_CHECKING:
+    from longship.workflow.outcome import WorkflowRun
+
+
+class Workflow(Bloc):
+    _is_root = True
+
+    def __init__(self, name: str = "workflow") -> None:
+        super().__init__(name)
+        self._origins: dict[str, Any] = {}
+        self._warnings: list[Problem] = []  # from the reader of its file
+
+    def input(self, name: str, type: object = Any, default: object = UNSET) -> OutPort:
+        """A value that `run(inputs=...)` or `--input NAME=VALUE` gives."""
+        if name in self.inputs:
+            raise PlanError(f"{self.name} has an input {name!r} already")
+        port = self._input(name, type)
+        if default is not UNSET:
+            port.set(default)
+        self._origins[name] = caller()
+        return self._output(name, type, inward=True)
+
+    def check(self) -> list[str]:
+        """Raises one PlanError with every error, or returns the warnings."""
+        problems = self._problems()
+        if any(problem.is_error for problem in problems):
+            raise Refusal(problems)
+        return list(map(str, problems))
+
+    def run(
+        self,
+        inputs: Mapping[str, object] | None = None,
+        *,
+        workers: int | None = None,
+        run_dir: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        grace: float = 10.0,
+        check: bool = True,
+    ) -> "WorkflowRun":
+        """Runs it on `workers` cores of this machine. Under mpiexec or srun, it is collective.
+
+        With `resume`, it continues the run in `run_dir`, if there is one. Unless `check` is false,
+        any end but DONE raises WorkflowError.
+        """
+        from longship.workflow.start import run_from_python
+
+        return run_from_python(self, inputs or {}, workers, run_dir, resume, grace, check)
+
+    def _problems(self, *, to_run: bool = False) -> list[Problem]:
+        unset = [
+            Problem(
+                f"the input {name} has no value yet. Give one with --input {name}=VALUE.",
+                self._origins.get(name),
+                is_error=to_run,
+            )
+            for name, port in self.inputs.items()
+            if port._value is UNSET and not port._optional
+        ]
+        return [*unset, *self._warnings, *problems_of(self)]
+
+    def _outline(self) -> tuple[list[str], list[dict[str, str]]]:
+        """The nodes and the edges that `longship workflow check` lists."""
+        nodes, edges = list(self._walk()), []
+        for link in self._links():
+            ends = link.source.node, link.target.node
+            if self not in ends:
+                edges.append((*ends, f"{link.source.name} -> {link.target.name}"))
+        for scope in (node for node in nodes if isinstance(node, ComposedNode)):
+            edges += [(*pair, "control") for pair in scope._orders]
+        told = [{"from": one.path, "to": other.path, "name": name} for one, other, name in edges]
+        return [node.path for node in nodes[1:]], told
+
+    def _port_named(self, name: str) -> InPort:
+        """One of its own inputs, or by its path any input of a node."""
+        ports = (port for node in self._walk() for port in node.inputs.values())
+        if port := next((port for port in ports if port.path == name), None):
+            return port
+        raise PlanError(
+            f"there is no input {name!r}. The workflow has {listed(self.inputs)}; "
+            "a node's input is named like node.port."
+        )
+
+    def _set_from_text(self, name: str, text: str) -> None:
+        port = self._port_named(name)
+        try:
+            port.set(port.type.parse(text))
+        except Mismatch as mismatch:
+            raise PlanError(f"the input {name} {mismatch}") from None

@@ -1,0 +1,133 @@
+"""A run's events, to and from the journal, and whether a workflow may take up that history."""
+
+import pickle
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from longship.errors import PlanError, describe
+from longship.workflow.graph.composed import ComposedNode
+from longship.workflow.graph.fingerprint import fingerprint
+from longship.workflow.graph.node import ElementaryNode, Node, listed
+from longship.workflow.graph.optimiser import OptimizerLoop
+from longship.workflow.graph.workflow import Workflow
+from longship.workflow.journal import Journal, JournalReader, Record
+from longship.workflow.kernel.kernel import Kernel
+from longship.workflow.kernel.messages import RUNNING, Done, Event, Failed, Resized, Result
+from longship.workflow.runtime.performer import UNSAVED
+from longship.workflow.runtime.wire import Machine
+from longship.workflow.settings import Settings, Source
+
+
+def numbered(root: ComposedNode) -> list[Node]:
+    """In the order by which the journal and the processes of a run name them."""
+    nodes = list(root._walk())
+    return nodes + [node._decider for node in nodes if isinstance(node, OptimizerLoop)]
+
+
+def begin(run_dir: Path, workflow: Workflow, settings: Settings) -> int:
+    """Writes the first record, and returns the journal's length."""
+    about = {
+        "name": workflow.name,
+        "source": asdict(settings.source),
+        "paths": [node.path for node in numbered(workflow)],
+        "fingerprint": fingerprint(workflow),
+    }
+    try:
+        inputs = pickle.dumps(dict(settings.inputs), 5)
+    except Exception as error:
+        raise PlanError(
+            f"the inputs cannot be pickled, so no task could get them: {error}"
+        ) from None
+    return Journal.create(run_dir, ["workflow", about], inputs)
+
+
+def source_of(run_dir: Path) -> Source:
+    head, _ = next(iter(JournalReader(run_dir)))
+    return Source(**head[1]["source"])
+
+
+def life_record(machines: Sequence[Machine]) -> list[Any]:
+    return ["life", time.time(), [[machine.name, machine.cores] for machine in machines]]
+
+
+def event_of(head: list[Any], body: bytes) -> Event:
+    if head[0] == "done":
+        if len(sizes := head[3]) == 1:
+            return Done(head[1], (Result._make(pickle.loads(body)),))
+        results, rest = [], memoryview(body)
+        for size in sizes:
+            results.append(Result._make(pickle.loads(rest[:size])))
+            rest = rest[size:]
+        return Done(head[1], results)
+    if head[0] == "failed":
+        return Failed(head[1], head[3], head[4])
+    return Resized(sum(cores for _, cores in head[2]))
+
+
+def replay(run_dir: Path, workflow: Workflow, settings: Settings) -> tuple[Kernel, int]:
+    """The kernel as the journal left it, and the length of the journal's whole records."""
+    reader = JournalReader(run_dir)
+    records = iter(reader)
+    head, body = next(records)
+    for name, value in {**_loaded(pickle.loads, body), **settings.inputs}.items():
+        workflow._port_named(name).set(value)
+    _refuse_changes(run_dir, head[1]["fingerprint"], fingerprint(workflow))
+    kernel = Kernel(workflow)
+    for event in _events(records):
+        if not isinstance(event, Resized) and event.task not in kernel.pending:
+            raise PlanError(f"{reader.path} does not fit this workflow. Start a new run.")
+        kernel.step(event)
+    _refuse_lost_state(kernel)
+    return kernel, reader.length
+
+
+def _events(records: Iterator[Record]) -> Iterator[Event]:
+    return (_loaded(event_of, *record) for record in records)
+
+
+def _loaded(load: Any, *stored: object) -> Any:
+    try:
+        return load(*stored)
+    except Exception as error:
+        raise PlanError(
+            f"a value in the journal cannot be loaded. Its class must be importable as it was.\n"
+            f"{describe(error)}"
+        ) from None
+
+
+def _refuse_changes(run_dir: Path, then: dict[str, str], now: dict[str, str]) -> None:
+    changes = {
+        "added": [path for path in now if path not in then],
+        "removed": [path for path in then if path not in now],
+        "changed": [path for path in now if path and then.get(path, now[path]) != now[path]],
+    }
+    if then != now:
+        told = "; ".join(f"{how}: {listed(paths)}" for how, paths in changes.items() if paths)
+        raise PlanError(
+            f"the workflow is not the one that ran in {run_dir} ({told or 'its inputs differ'}). "
+            "Undo the change, or start a new run."
+        )
+
+
+def _refuse_lost_state(kernel: Kernel) -> None:
+    used = {key[0] for key, memory in kernel.memories.items() if memory == UNSAVED}  # type: ignore[index]
+    for node in kernel.root._walk() if kernel.state == RUNNING else ():
+        if isinstance(node, ElementaryNode) and node.instance in used and _may_run(kernel, node):
+            assert node.instance
+            raise PlanError(
+                f"the state of the component instance {node.instance.name} went with its process, "
+                f"and {node.path} still needs it. Start a new run. To make that resumable, give "
+                f"{node.instance.component.__name__} the methods save_state and restore_state, or "
+                "pass stateless=True."
+            )
+
+
+def _may_run(kernel: Kernel, node: Node) -> bool:
+    return kernel.states.get(node, RUNNING) == RUNNING or any(
+        kernel.states.get(scope) == RUNNING
+        and (scope._is_sequential or scope._collects or scope.on_failure)
+        for scope in node._ancestors()
+    )

@@ -1,0 +1,67 @@
+"""One run of one node. A composed node's is a controller: it starts children, and reacts."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from longship.workflow.graph.node import Node, Retry
+from longship.workflow.graph.ports import UNSET, InPort
+from longship.workflow.graph.types import Mismatch
+from longship.workflow.kernel.messages import DONE, ERROR
+from longship.workflow.kernel.values import Frame, Place
+
+if TYPE_CHECKING:
+    from longship.workflow.kernel.kernel import Kernel
+
+_Node = TypeVar("_Node", bound=Node)
+Then = Callable[[Node, str], None]
+
+
+class Unfit(Exception):
+    """An input cannot be used, so its node is in ERROR."""
+
+
+class Activation(Generic[_Node]):
+    __slots__ = ("_failures", "_home", "_then", "kernel", "node", "place")
+
+    def __init__(self, kernel: "Kernel", node: _Node, place: Place, then: Then) -> None:
+        self.kernel, self.node, self._then = kernel, node, then
+        self.place: Place = place
+        self._home = place
+        self._failures = 0
+
+    def begin(self) -> None:
+        """May raise Unfit, before it has started anything."""
+        raise AssertionError("each kind of node has its own")
+
+    def attempt(self) -> None:
+        if self.node.on_failure:  # what a failed attempt has written must not reach the next
+            self.place = self._home._replace(frame=Frame(self._home.frame))
+        try:
+            self.begin()
+        except Unfit as unfit:
+            self.end(ERROR, str(unfit), retriable=False)
+
+    def read(self, port: InPort) -> Any:
+        try:
+            value = self.place.frame.read(port)
+        except Mismatch as mismatch:
+            raise Unfit(f"the input {port.name} {mismatch}") from None
+        if value is UNSET and not port._optional:
+            raise Unfit(f"the input {port.name} has no value, as none of its sources has run")
+        return value
+
+    def end(self, state: str, cause: str | None = None, *, retriable: bool = True) -> None:
+        kernel, node, home = self.kernel, self.node, self._home
+        if state == DONE and self.place is not home:
+            home.frame.values.update(self.place.frame.values)
+        pause = self.count_failure(node.on_failure) if state != DONE and retriable else None
+        if pause is not None:
+            kernel.forgive(node, home.turns, cause, pause)
+            return kernel.issue((), lambda _: self.attempt(), delay=pause)
+        kernel.conclude(node, home, state, cause)
+        kernel.soon(self._then, node, state)
+
+    def count_failure(self, retry: Retry | None) -> float | None:
+        """The pause before the next attempt, if there is to be one."""
+        self._failures += 1
+        return retry._pause(self._failures) if retry and self._failures <= retry.times else None

@@ -1,0 +1,179 @@
+"""The state of a run. Controllers never call each other: they take turns on one agenda."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from longship.workflow.graph.composed import ComposedNode
+from longship.workflow.graph.gangs import Gang
+from longship.workflow.graph.loops import ForEachLoop, ForLoop, Switch, WhileLoop
+from longship.workflow.graph.node import ElementaryNode, Node, listed
+from longship.workflow.graph.optimiser import OptimizerLoop
+from longship.workflow.graph.ports import UNSET, OutPort
+from longship.workflow.kernel.activation import Activation, Then
+from longship.workflow.kernel.branching import ForEachRun, OptimiserRun
+from longship.workflow.kernel.elementary import Elementary, Muster
+from longship.workflow.kernel.messages import (
+    DISABLED,
+    DONE,
+    ERROR,
+    FAILED,
+    RUNNING,
+    Call,
+    Command,
+    Event,
+    Resized,
+    Retire,
+    Task,
+    Trouble,
+    Turns,
+    label,
+)
+from longship.workflow.kernel.plan import Plan
+from longship.workflow.kernel.sequential import BlocRun, ForRun, SwitchRun, WhileRun
+from longship.workflow.kernel.turn_queues import TurnQueues
+from longship.workflow.kernel.values import Frame, Place
+
+_CONTROLLERS: dict[type, type[Activation[Any]]] = {
+    ElementaryNode: Elementary,
+    ForLoop: ForRun,
+    WhileLoop: WhileRun,
+    Switch: SwitchRun,
+    ForEachLoop: ForEachRun,
+    OptimizerLoop: OptimiserRun,
+    ComposedNode: BlocRun,
+}
+
+
+class Kernel:
+    """The first event is Resized, and starts the workflow."""
+
+    def __init__(self, root: ComposedNode) -> None:
+        self.root, self.plan = root, Plan(root)
+        self.state = RUNNING
+        self.cores = 0
+        self.pending: dict[int, Task] = {}
+        self.memories: dict[Hashable, Any] = {}
+        self.troubles: list[Trouble] = []
+        self.retried: list[Trouble] = []
+        # For people: each node's latest, except that a failure in one item is not forgotten.
+        self.states: dict[Node, str] = {}
+        self.outputs: dict[OutPort, Any] = {}
+        self.turns_done: Counter[Node] = Counter()
+        self._blots: dict[Node, dict[Turns, str]] = {}
+
+        self.turn_queues = TurnQueues(self)
+        self._musters: dict[Hashable, Muster] = {}
+        self._agenda: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
+        self._commands: list[Command] = []
+        self._clock = self._tasks = 0
+        self._controllers = {
+            kind: next(run for base, run in _CONTROLLERS.items() if issubclass(kind, base))
+            for kind in set(map(type, root._walk()))
+        }
+
+    def step(self, event: Event) -> list[Command]:
+        if not isinstance(event, Resized):
+            self.pending.pop(event.task).then(event)
+        elif self.cores:
+            self.cores = event.cores
+        else:
+            self.cores = event.cores
+            self._set_out()
+        agenda = self._agenda
+        while agenda or (self.state == RUNNING and not self.pending and self._break_deadlock()):
+            action, arguments = agenda.popleft()
+            action(*arguments)
+        commands, self._commands = self._commands, []
+        return commands
+
+    def state_of(self, node: Node) -> str | None:
+        blots = self._blots.get(node)
+        return min(blots.values()) if blots else self.states.get(node)
+
+    # What follows is for the controllers.
+
+    def soon(self, action: Callable[..., None], *arguments: Any) -> None:
+        self._agenda.append((action, arguments))
+
+    def start(self, node: Node, place: Place, then: Then) -> None:
+        if node.disabled:
+            return self.pass_over(node, place, DISABLED, then)
+        self.states[node] = RUNNING
+        self._controllers[type(node)](self, node, place, then).attempt()
+
+    def pass_over(self, node: Node, place: Place, state: str, then: Then | None = None) -> None:
+        for each in node._walk():
+            self.conclude(each, place, state)
+            if gang := self.plan.gangs.get(each):
+                self.muster(gang, place).miss(state)
+        if then:
+            self.soon(then, node, state)
+
+    def conclude(self, node: Node, place: Place, state: str, cause: str | None = None) -> None:
+        self.states[node] = state
+        if state == DONE:
+            self.turns_done[node] += 1
+        elif state != DISABLED and place.branch:
+            self._blots.setdefault(node, {})[place.turns] = state
+        if cause is not None:
+            self.troubles.append(Trouble(node, place.turns, cause))
+
+    def forgive(self, node: Node, turns: Turns, cause: str | None, pause: float) -> None:
+        """It will run again, so what failed inside it no longer counts."""
+        inside, depth = set(node._walk()), len(turns)
+        if len(inside) > 1:
+            self.troubles = [
+                each
+                for each in self.troubles
+                if each.node not in inside or each.turns[:depth] != turns
+            ]
+            for each in inside & self._blots.keys():
+                blots = self._blots[each].items()
+                self._blots[each] = {k: state for k, state in blots if k[:depth] != turns}
+        self.retried.append(Trouble(node, turns, f"again in {pause:g} s, after: {cause or FAILED}"))
+
+    def write(self, frame: Frame, port: OutPort, value: Any) -> None:
+        self._clock += 1
+        frame.values[port] = self._clock, value
+        self.outputs[port] = value
+
+    def issue(
+        self,
+        calls: Sequence[Call],
+        then: Callable[[Any], None],
+        *,
+        delay: float = 0.0,
+    ) -> None:
+        self._tasks += 1
+        task = self.pending[self._tasks] = Task(self._tasks, calls, then, delay)
+        self._commands.append(task)
+
+    def retire(self, container: Hashable) -> None:
+        self._commands.append(Retire(container))
+
+    def muster(self, gang: Gang, place: Place) -> Muster:
+        if (key := (gang, place.turns)) not in self._musters:
+            self._musters[key] = Muster(gang, key, self._musters)
+        return self._musters[key]
+
+    def _set_out(self) -> None:
+        place = Place(Frame())
+        for name, port in self.root.inputs.items():
+            if port._value is not UNSET:
+                self.write(place.frame, self.root.outputs[name], port._value)
+        self.start(self.root, place, self._ended)
+
+    def _ended(self, _: Node, state: str) -> None:
+        self.state = FAILED if state in (ERROR, FAILED) else DONE
+
+    def _break_deadlock(self) -> bool:
+        """Nothing runs, yet the workflow has not ended. Fails the nodes that wait."""
+        waiting = self.turn_queues.evict()
+        for muster in list(self._musters.values()):
+            waiting += muster.evict()
+        names = listed(label(each.node, each.place.turns) for each in waiting)
+        for each in waiting:
+            cause = f"deadlock: {names} wait for streams that can start only after one of them"
+            each.end(ERROR, cause, retriable=False)
+        return bool(waiting)

@@ -1,0 +1,74 @@
+"""The kernel's events and commands."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from longship.workflow.graph.node import ElementaryNode, Node
+
+WAITING, RUNNING, DONE, DISABLED = "WAITING", "RUNNING", "DONE", "DISABLED"
+ERROR, FAILED = "ERROR", "FAILED"  # it failed itself; a predecessor or a child did
+
+Turns = tuple[int, ...]  # one number for each loop around a node, the outermost first
+
+
+def label(node: Node, turns: Turns) -> str:
+    return node.path + "".join(f"[{turn}]" for turn in turns)
+
+
+@dataclass(slots=True)
+class Call:
+    node: ElementaryNode
+    turns: Turns
+    inputs: dict[str, Any]
+    container: Hashable | None  # which process it needs
+    keeps: Hashable | None  # the key of what it inherits, in Kernel.memories
+
+
+class Result(NamedTuple):
+    outputs: dict[str, Any]
+    memory: bytes | None = None  # for the next call that keeps the same. Empty if it was not saved
+
+
+class Done(NamedTuple):
+    task: int
+    results: Sequence[Result]
+
+
+class Failed(NamedTuple):
+    task: int
+    call: int
+    cause: str
+
+
+class Resized(NamedTuple):
+    cores: int
+
+
+Event = Done | Failed | Resized
+
+
+@dataclass(slots=True)
+class Task:
+    """One call, or a gang's. With none, it only lets `delay` seconds pass."""
+
+    id: int
+    calls: Sequence[Call]
+    then: Callable[[Any], None]
+    delay: float = 0.0
+
+
+class Retire(NamedTuple):
+    container: Hashable
+
+
+Command = Task | Retire
+
+
+class Trouble(NamedTuple):
+    node: Node
+    turns: Turns
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{label(self.node, self.turns)}: {self.cause}"

@@ -1,0 +1,33 @@
+"""What the kernel looks up about a graph again and again."""
+
+from collections import defaultdict
+
+from longship.workflow.graph.composed import ComposedNode
+from longship.workflow.graph.gangs import gangs_of
+from longship.workflow.graph.links import scopes_below
+from longship.workflow.graph.loops import BranchingLoop
+from longship.workflow.graph.node import Node
+from longship.workflow.graph.ports import Link
+
+
+class Plan:
+    def __init__(self, root: ComposedNode) -> None:
+        self.gangs = gangs_of(root)
+        self.bodies: dict[Node, tuple[list[Node], int]] = {}  # the first to start, and how many
+        for node in root._walk():
+            if isinstance(node, ComposedNode):
+                apart = node._roles.values() if isinstance(node, BranchingLoop) else ()
+                body = [child for child in node.children.values() if child not in apart]
+                self.bodies[node] = [each for each in body if not each._predecessors], len(body)
+        self.needed: dict[Node, Link] = {}  # a link that leaves each composed node
+        # Links with one value a turn: by their scope, their source's node and their target's.
+        self.queued: dict[Node, list[Link]] = defaultdict(list)
+        self.givers: dict[Node, list[Link]] = defaultdict(list)
+        self.takers: dict[Node, list[Link]] = defaultdict(list)
+        for link in root._links():
+            if link.each_turn:
+                self.queued[link.scope].append(link)
+                self.givers[link.source.node].append(link)
+                self.takers[link.target.node].append(link)
+            else:
+                self.needed.update(dict.fromkeys(scopes_below(link.scope, link.source), link))

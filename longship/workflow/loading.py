@@ -1,0 +1,107 @@
+"""A workflow from its file. Each format has a reader, and all build the same graph."""
+
+import os
+import sys
+import traceback
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import mpi4py
+
+from longship.errors import PlanError
+from longship.workflow.graph.node import listed
+from longship.workflow.graph.origin import Origin, Problem, Refusal
+from longship.workflow.graph.workflow import Workflow
+
+MODULE = "__workflow__"
+# Each has `read(path, texts) -> Workflow`, and raises Refusal.
+READERS = {".xml": "longship.workflow.yacs"}
+
+_loading: list[Path] = []
+
+
+class Found(BaseException):
+    """A file that is being loaded has called `run`. That is as far as it need go."""
+
+
+def is_loading() -> bool:
+    return bool(_loading)
+
+
+def load(file: str, texts: Mapping[str, str]) -> Workflow:
+    """`texts` are inputs as a user types them. Raises Refusal."""
+    path, origin = Path(file), Origin(file, None)
+    try:
+        if reader := READERS.get(path.suffix.lower()):
+            workflow: Workflow = import_module(reader).read(path, texts)
+        elif path.suffix == ".py":
+            workflow = _from_python(path)
+        else:
+            raise PlanError(f"a workflow's file ends in {listed(['.py', *READERS])}")
+    except OSError as error:
+        raise Refusal([Problem(f"it cannot be read: {error.strerror}", origin)]) from None
+    except Refusal:
+        raise
+    except PlanError as error:
+        raise Refusal([Problem(str(error), origin)]) from None
+    problems = []
+    for name, text in texts.items():
+        try:
+            workflow._set_from_text(name, text)
+        except PlanError as error:
+            problems.append(Problem(str(error), origin))
+    if problems:
+        raise Refusal(problems)
+    return workflow
+
+
+def _from_python(path: Path) -> Workflow:
+    source, name = path.read_bytes(), os.path.abspath(path)
+    module = sys.modules[MODULE] = ModuleType(MODULE)
+    module.__file__ = name
+    sys.modules["__main__"] = module  # where a run that the file itself began has its classes
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    sys.argv = [str(path)]
+    mpi4py.rc.initialize = False  # the workers are forked before MPI starts
+    _loading.append(path)
+    try:
+        with redirect_stdout(sys.stderr):
+            exec(compile(source, name, "exec", dont_inherit=True), vars(module))
+    except Found as found:
+        workflow: Workflow = found.args[0]
+        for input_name, value in found.args[1].items():
+            workflow._port_named(input_name).set(value)
+        return workflow
+    except Refusal:
+        raise
+    except (Exception, SystemExit) as error:
+        raise Refusal([_problem_in(str(path), name, error)]) from None
+    finally:
+        _loading.pop()
+    return _only_workflow(vars(module))
+
+
+def _problem_in(file: str, name: str, error: BaseException) -> Problem:
+    if isinstance(error, SyntaxError) and error.filename in (name, None):
+        return Problem(f"SyntaxError: {error.msg}", Origin(file, error.lineno))
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name
+    ]
+    text = str(error) if isinstance(error, PlanError) else f"{type(error).__name__}: {error}"
+    return Problem(text, Origin(file, frames[-1].lineno if frames else None))
+
+
+def _only_workflow(names: dict[str, Any]) -> Workflow:
+    found = {value: name for name, value in names.items() if isinstance(value, Workflow)}
+    if isinstance(named := names.get("workflow"), Workflow):
+        return named
+    if len(found) != 1:
+        raise PlanError(
+            f"it must build one Workflow at its top level, and has {listed(found.values())}. "
+            "Assign the one to run to the name `workflow`."
+        )
+    return next(iter(found))

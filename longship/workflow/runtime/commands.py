@@ -1,0 +1,152 @@
+"""A command's task: its folder, its words, and the files through which its values pass."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from longship.cluster.children import how_it_ended
+from longship.records.run_folder import TASK_DIR
+from longship.workflow.graph.services import Command, MpiProgram
+from longship.workflow.kernel.messages import label
+from longship.workflow.outcome import as_json
+from longship.workflow.runtime.logs import file_name
+from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, Order, Site
+from longship.workflow.streams import MOST_BYTES
+
+MARK = "LONGSHIP_WORKFLOW"  # a variable, by which a keeper knows the processes of a run or a call
+THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_FOLDER, _STDOUT = "folder", "stdout"
+
+
+class CallFailed(Exception):
+    """Its arguments are the cause, and the kind of failure."""
+
+
+def call_mark(site: Site, call: int) -> str:
+    return f"{site.token}.{call}."
+
+
+def run_command(site: Site, node: Command, order: Order, inputs: dict[str, Any]) -> dict[str, Any]:
+    folder = site.run_dir / "tasks" / file_name(label(node, order.turns))
+    folder.mkdir(parents=True, exist_ok=True)
+    given, taken, printed = folder / "inputs.json", folder / "outputs.json", folder / _STDOUT
+    taken.unlink(missing_ok=True)
+    if not node.function:
+        given.write_text(json.dumps(as_json(inputs, whole=True)) + "\n")
+    environment = {
+        **os.environ,
+        **dict.fromkeys(THREADS, str(node.cores)),
+        **{name: _filled(text, inputs) for name, text in node.env.items()},
+        MARK: call_mark(site, order.call),
+        TASK_DIR: str(folder),
+        "LONGSHIP_INPUTS": str(given),
+        "LONGSHIP_OUTPUTS": str(taken),
+    }
+    words = [each for word in node.words for each in _expanded(word, inputs)]
+    cwd = _filled(node.cwd or ".", inputs)
+    if not os.path.isdir(cwd):
+        raise CallFailed(f"its cwd is {cwd}, which is no folder", CERTAIN)
+    captures = _STDOUT in node.outputs and not node.function
+    outputs: dict[str, Any] = {_FOLDER: str(folder)}
+    with (
+        chdir(cwd),
+        _printing_to(printed) if captures else nullcontext(),
+        _stopping_after() as heard,
+    ):
+        if isinstance(node, MpiProgram):
+            from longship.workflow.runtime.mpi_programs import run_mpi_program
+
+            outputs |= run_mpi_program(site, node, order, folder, words, inputs, environment, heard)
+        else:
+            _run(words, environment)
+    if captures:
+        outputs[_STDOUT] = _read(printed).decode(errors="replace")
+    if missing := [name for name in node.outputs if name not in outputs]:
+        outputs |= _written(taken, missing[0])
+    return outputs
+
+
+def _run(words: list[str], environment: dict[str, str]) -> None:
+    try:
+        code = subprocess.call(words, env=environment)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise CallFailed(
+            f"{words[0]} cannot be run: {reason}. Check its name, and that it is on PATH.", CERTAIN
+        ) from None
+    if code:
+        cause = f"{words[0]} {how_it_ended(code << 8 if code > 0 else -code)}"
+        raise CallFailed(cause, CERTAIN if 0 < code <= 128 else SIGNALLED)
+
+
+@contextmanager
+def _stopping_after() -> Iterator[list[int]]:
+    """A command gets SIGTERM too, and may use its grace."""
+    heard: list[int] = []
+    kept: list[int] = []  # a launcher's attendant takes each signal out of `heard`
+
+    def note(number: int, _: object) -> None:
+        heard.append(number)
+        kept.append(number)
+
+    before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGUSR1)}
+    try:
+        yield heard
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if signal.SIGTERM in kept:
+            signal.raise_signal(signal.SIGTERM)
+
+
+@contextmanager
+def _printing_to(path: Path) -> Iterator[None]:
+    with path.open("wb") as file:
+        os.dup2(file.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(2, 1)
+
+
+def _read(path: Path) -> bytes:
+    if path.stat().st_size > MOST_BYTES:
+        raise CallFailed(f"{path} is larger than 1 GiB. Pass on a file's path instead.", CERTAIN)
+    return path.read_bytes()
+
+
+def _written(path: Path, needed: str) -> dict[str, Any]:
+    remedy = f'It must write an object like {{"{needed}": ...}} to the file $LONGSHIP_OUTPUTS.'
+    try:
+        outputs = json.loads(_read(path))
+    except FileNotFoundError:
+        raise CallFailed(f"it wrote no outputs. {remedy}", CERTAIN) from None
+    except (ValueError, RecursionError) as error:
+        raise CallFailed(f"{path} is not JSON: {error}. {remedy}", CERTAIN) from None
+    if not isinstance(outputs, dict):
+        raise CallFailed(f"{path} holds no JSON object. {remedy}", CERTAIN)
+    return outputs
+
+
+def _as_word(value: object) -> str:
+    plain = as_json(value, whole=True)
+    return plain if isinstance(plain, str) else json.dumps(plain)
+
+
+def _filled(text: str, inputs: dict[str, Any]) -> str:
+    """Any other braces stay as they are."""
+    return re.sub(
+        r"\{([^{}]+)\}", lambda at: _as_word(inputs[at[1]]) if at[1] in inputs else at[0], text
+    )
+
+
+def _expanded(word: str, inputs: dict[str, Any]) -> list[str]:
+    """A word that is one whole sequence becomes a word for each item."""
+    value = inputs.get(word[1:-1]) if word[:1] + word[-1:] == "{}" else None
+    return list(map(_as_word, value)) if isinstance(value, list) else [_filled(word, inputs)]

@@ -1,0 +1,37 @@
+"""The runtime of one machine, which needs no MPI."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from longship.records.report import Cause
+from longship.workflow.runtime.wire import Machine, Message, Site
+from longship.workflow.runtime.workshop import Workshop
+
+
+class LocalRuntime:
+    def __init__(self, site: Site, workshop: Workshop) -> None:
+        self.site, self.workshop = site, workshop
+
+    def send(self, machine: int, head: tuple[Any, ...], body: bytes = b"") -> None:
+        self.workshop.obey(head, body)
+
+    def poll(self, seconds: float) -> list[Message]:
+        """Raises PeerFailure if the run cannot go on."""
+        return self.workshop.poll(seconds)
+
+    def fail(self, cause: str) -> Cause:
+        """Ends the run everywhere. Returns the first cause, which may be an earlier one."""
+        return Cause("failed", cause)
+
+    def close(self, hurry: Callable[[], object]) -> None:
+        self.workshop.close(hurry)
+
+
+def this_machine(name: str, cores: int, cpus: Sequence[int] = ()) -> Machine:
+    """Tasks are bound only if `cpus` has one for each core."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for variable, times in ("SLURM_MEM_PER_CPU", cores), ("SLURM_MEM_PER_NODE", 1):
+        if (text := os.environ.get(variable, "")).isdecimal() and int(text):
+            memory = int(text) * times * 2**20
+    return Machine(name, cores, memory, tuple(cpus[:cores]) if len(cpus) >= cores else ())

@@ -1,0 +1,193 @@
+"""A worker: the process of a container, or one of a machine's pool. It runs one call at a time."""
+
+import ctypes
+import os
+import pickle
+import select
+import signal
+import socket
+import sys
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from longship.cluster.launcher import without_rank
+from longship.errors import describe
+from longship.workflow.graph.node import ElementaryNode, Node
+from longship.workflow.graph.types import Mismatch
+from longship.workflow.kernel.messages import label
+from longship.workflow.optimiser.session import Divergence
+from longship.workflow.runtime import logs
+from longship.workflow.runtime.commands import MARK, THREADS, CallFailed
+from longship.workflow.runtime.performer import Performer
+from longship.workflow.runtime.post import Post
+from longship.workflow.runtime.wire import (
+    CERTAIN,
+    UNRECORDED,
+    Message,
+    Order,
+    Site,
+    framed,
+    unframed,
+)
+from longship.workflow.streams import MOST_BYTES
+
+
+class _Stopped(BaseException):
+    """Unwinds a function on SIGTERM, so that it can clean up."""
+
+
+class Worker:
+    def __init__(
+        self, site: Site, number: int, agent: socket.socket, nodes: Sequence[Node]
+    ) -> None:
+        self._site, self._agent, self._nodes = site, agent, nodes
+        self._buffer, self._chunk = bytearray(), memoryview(bytearray(1 << 18))
+        self._inbox: deque[Message] = deque()
+        self._spool = logs.spool_of(site, number)
+        self._performer = Performer(site)
+        self._cores: list[int] = []
+        self._threads = 0
+        self._flush_c = ctypes.CDLL(None).fflush
+        self._pid, self._folder = os.getpid(), os.getcwd()
+
+    def serve(self) -> None:
+        self._settle_in()
+        try:
+            signal.signal(signal.SIGTERM, self._stop)
+            while message := self.receive():
+                head, body = message
+                if head[0] == "run":
+                    self._run(Order._make(head[1]), body)
+                elif head[0] == "open":
+                    self._performer.prepare([self._nodes[number] for number in head[2]])
+        except _Stopped:
+            self._flush()
+            os.kill(os.getpid(), signal.SIGTERM)
+        except (BrokenPipeError, ConnectionResetError):
+            pass
+        self._performer.close()
+
+    def receive(self, seconds: float | None = None) -> Message | None:
+        """None if the time runs out, or without a limit if the agent has hung up."""
+        while not self._inbox:
+            if seconds is not None:
+                waiting = select.poll()
+                waiting.register(self._agent, select.POLLIN)
+                if not waiting.poll(seconds * 1000):
+                    return None
+            if not (size := self._agent.recv_into(self._chunk)):
+                return None
+            self._buffer += self._chunk[:size]
+            self._inbox += unframed(self._buffer)
+        return self._inbox.popleft()
+
+    def send(self, head: tuple[Any, ...], body: bytes = b"") -> None:
+        self._agent.sendall(framed(head, body), socket.MSG_NOSIGNAL)
+
+    def _stop(self, *_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        raise _Stopped
+
+    def _settle_in(self) -> None:
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        self._open_spool()
+        sys.stdin = open(0, closefd=False)  # noqa: SIM115
+        sys.stdout, sys.stderr = self._streams = [
+            open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+            for number in (1, 2)
+        ]
+        kept = without_rank(os.environ) | {MARK: self._site.token, "ORT_DISABLE_TELEMETRY": "1"}
+        os.environ.clear()
+        os.environ.update(kept)
+        if random := sys.modules.get("numpy.random"):  # or every worker would draw the same
+            random.seed()
+
+    def _open_spool(self) -> None:
+        descriptor = os.open(self._spool, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        os.dup2(descriptor, 1)
+        os.dup2(descriptor, 2)
+        os.close(descriptor)
+
+    def _run(self, order: Order, body: bytes) -> None:
+        node, began = self._nodes[order.node], time.time()
+        assert isinstance(node, ElementaryNode)
+        failure = None
+        try:
+            if order.seats[0][1] != self._cores or not self._threads:
+                self._take_cores(order.seats[0][1])
+            body = self._perform(node, order, *pickle.loads(body))
+        except _Stopped:
+            raise
+        except CallFailed as error:
+            failure = error.args
+        except Divergence as error:
+            failure = str(error), UNRECORDED
+        except BaseException as error:
+            failure = str(error) if isinstance(error, Mismatch) else describe(error), CERTAIN
+        ended = time.time()
+        log = self._tidy_up(node, order)
+        if failure:
+            self.send(
+                ("failed", order.call, began, ended, failure[0] + logs.quote(log), failure[1])
+            )
+        else:
+            self.send(("done", order.call, began, ended), body)
+
+    def _perform(
+        self, node: ElementaryNode, order: Order, inputs: dict[str, Any], memory: Any
+    ) -> bytes:
+        post = Post(self, node, order, self._nodes) if node.streams else None
+        if post:
+            inputs.update(post.streams)
+        result = self._performer.perform(node, order, inputs, memory)
+        try:
+            body = pickle.dumps(result, 5)
+        except Exception as error:
+            raise Mismatch(
+                f"its outputs cannot leave the process ({error}). Return plain data, or objects "
+                "of classes that are defined at the top of a module."
+            ) from None
+        if len(body) > MOST_BYTES:
+            raise Mismatch("its outputs are larger than 1 GiB. Write a file, and return its path.")
+        if post:
+            post.close()
+        return body
+
+    def _take_cores(self, cores: list[int]) -> None:
+        self._cores = cores
+        if cpus := self._site.machines[self._site.machine].cpus:
+            for thread in os.listdir("/proc/self/task"):
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread), [cpus[core] for core in cores] or cpus)
+        if (threads := max(len(cores), 1)) != self._threads:
+            self._threads = threads
+            os.environ.update(dict.fromkeys(THREADS, str(threads)))
+            threadpool_limits(threads)
+
+    def _flush(self) -> None:
+        for stream in self._streams:
+            try:  # noqa: SIM105, as this runs for every task
+                stream.flush()
+            except (OSError, ValueError):
+                pass
+        self._flush_c(None)
+
+    def _tidy_up(self, node: Node, order: Order) -> Path | None:
+        """Returns the task's log, if it has one."""
+        self._flush()
+        if os.getpid() != self._pid:  # a child that the function forked, and let return
+            os._exit(0)
+        os.chdir(self._folder)
+        if not os.lseek(2, 0, os.SEEK_END):
+            return None
+        logs.publish(self._spool, label(node, order.turns))  # unless the agent has
+        log = Path(os.readlink("/proc/self/fd/2"))
+        self._open_spool()
+        return log

@@ -1,0 +1,69 @@
+"""The kernel's state, as people and programs are told it."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from longship.workflow.graph.node import ElementaryNode, Node
+from longship.workflow.kernel.kernel import Kernel
+from longship.workflow.kernel.messages import DONE, FAILED, RUNNING, WAITING
+from longship.workflow.outcome import CANCELLED, NodeRun, WorkflowRun
+
+_MOST_ERRORS = 100
+
+
+class Standing:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel, self._began = kernel, time.monotonic()
+        self._paths = {node: node.path for node in islice(kernel.root._walk(), 1, None)}
+
+    def status(self, state: str, running: Iterable[Node], **tasks: int) -> dict[str, Any]:
+        """What status.json has."""
+        kernel, counts = self._kernel, Counter(running)
+        nodes = {
+            path: {
+                "state": self._state_of(node, state, counts[node] > 0),
+                "done": kernel.turns_done[node],
+                "running": counts[node],
+            }
+            for node, path in self._paths.items()
+        }
+        done = sum(n for node, n in kernel.turns_done.items() if isinstance(node, ElementaryNode))
+        return {
+            "name": kernel.root.name,
+            "state": state,
+            "seconds": time.monotonic() - self._began,
+            "tasks": {
+                "done": done,
+                "running": counts.total(),
+                "failed": len(kernel.troubles),
+                **tasks,
+            },
+            "nodes": nodes,
+            "errors": list(map(str, kernel.troubles[:_MOST_ERRORS])),
+        }
+
+    def run(self, state: str, cause: str | None, run_dir: Path) -> WorkflowRun:
+        values = self._kernel.outputs
+        nodes = {
+            path: NodeRun(
+                self._state_of(node, state, False),
+                {name: values[port] for name, port in node.outputs.items() if port in values},
+            )
+            for node, path in self._paths.items()
+        }
+        errors = [*filter(None, [cause]), *map(str, self._kernel.troubles)]
+        return WorkflowRun(state, nodes, errors, run_dir)
+
+    def _state_of(self, node: Node, of_run: str, has_call: bool) -> str:
+        state = self._kernel.state_of(node) or WAITING
+        if has_call and state == DONE:
+            return RUNNING
+        if state != RUNNING or has_call:
+            return state
+        if of_run in (CANCELLED, FAILED):
+            return CANCELLED
+        return RUNNING if of_run == RUNNING and not isinstance(node, ElementaryNode) else WAITING

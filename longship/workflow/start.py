@@ -1,0 +1,118 @@
+"""One life of a run, on this machine or on every machine of an MPI job."""
+
+import os
+import secrets
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from longship.cluster.children import CANCELLING
+from longship.cluster.job import hearing
+from longship.cluster.singletons import started_by
+from longship.errors import LongshipError, PeerFailure, PlanError
+from longship.plan.options import seconds
+from longship.workflow.engine import Engine
+from longship.workflow.graph.node import Node, positive
+from longship.workflow.graph.workflow import Workflow
+from longship.workflow.history import numbered
+from longship.workflow.kernel.messages import DONE, FAILED
+from longship.workflow.loading import MODULE, Found, is_loading
+from longship.workflow.outcome import CANCELLED, WorkflowError, WorkflowRun
+from longship.workflow.run_records import RunRecords
+from longship.workflow.runtime.keeper import Keeper
+from longship.workflow.runtime.local import LocalRuntime, this_machine
+from longship.workflow.runtime.wire import Site
+from longship.workflow.runtime.workshop import Workshop
+from longship.workflow.settings import Settings, Source, Watcher
+
+
+def run_from_python(
+    workflow: Workflow,
+    inputs: Mapping[str, Any],
+    workers: int | None,
+    run_dir: str | os.PathLike[str] | None,
+    resume: bool,
+    grace: float,
+    check: bool,
+) -> WorkflowRun:
+    if is_loading():
+        raise Found(workflow, inputs)
+    if resume and run_dir is None:
+        raise PlanError("resume=True needs the run_dir to continue")
+    main = sys.modules["__main__"]
+    sys.modules.setdefault(MODULE, main)  # where a run that the command began has its classes
+    file = workflow._origin.file if workflow._origin else ""
+    settings = Settings(
+        Source(os.path.abspath(file) if os.path.isfile(file) else None, os.getcwd()),
+        inputs,
+        workers=None if workers is None else positive("workers", workers),
+        run_dir=None if run_dir is None else Path(run_dir).expanduser(),
+        resume=resume,
+        grace=seconds("grace", grace, zero=True),
+    )
+    before = {(port := workflow._port_named(name)): port._value for name in inputs}
+    try:
+        run, _ = conduct(workflow, settings, Watcher())
+    finally:
+        for port, value in before.items():
+            port._value = value
+    if run.state == CANCELLED and "SIGINT" in run.errors[0]:
+        raise KeyboardInterrupt
+    if check and run.state != DONE:
+        raise WorkflowError(run)
+    return run
+
+
+def conduct(
+    workflow: Workflow | LongshipError, settings: Settings, watcher: Watcher
+) -> tuple[WorkflowRun, bool]:
+    """Returns the run, and whether this was its supervisor. An error is why it could not load."""
+    is_spread = settings.whole_nodes or started_by()[1] > 1
+    if isinstance(workflow, LongshipError) and not is_spread:
+        raise workflow
+    nodes = numbered(workflow) if isinstance(workflow, Workflow) else []
+    on_main = threading.current_thread() is threading.main_thread()
+    with (
+        closing(Keeper(nodes)) as keeper,
+        hearing(*(signal.SIGUSR1, *CANCELLING) if on_main else ()) as heard,
+    ):
+        if os.environ.pop("LONGSHIP_WARNED", None):  # by a job script, during its set-up
+            heard.append(signal.SIGUSR1)
+        if is_spread:
+            from longship.workflow.allocation import conduct_across
+
+            return conduct_across(workflow, nodes, keeper, settings, watcher, heard)
+        assert isinstance(workflow, Workflow)
+        machines = [
+            this_machine(socket.gethostname(), settings.workers or len(os.sched_getaffinity(0)))
+        ]
+        records = RunRecords(workflow, settings, machines, watcher)
+        site = Site(records.run_dir, secrets.token_hex(8), settings.grace, machines, 0, "mpiexec")
+        runtime = LocalRuntime(site, Workshop(site, keeper, nodes))
+        return supervise(records, runtime, nodes, settings, watcher, heard), True
+
+
+def supervise(
+    records: RunRecords,
+    runtime: LocalRuntime,
+    nodes: Sequence[Node],
+    settings: Settings,
+    watcher: Watcher,
+    heard: list[int],
+) -> WorkflowRun:
+    state = FAILED
+    cause: str | None = "the supervisor was interrupted"
+    try:
+        state, cause = Engine(records, runtime, nodes, settings, watcher, heard).run()
+    except PeerFailure as failure:
+        status, cause = runtime.fail(str(failure))
+        state = CANCELLED if status == "cancelled" else FAILED
+    finally:
+        runtime.close(hurry=lambda: signal.SIGINT in heard)
+        run = records.close(state, cause)
+    return run

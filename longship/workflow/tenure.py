@@ -1,0 +1,104 @@
+"""Only one supervisor at a time may hold a run folder. This needs no file locks.
+
+Each life creates the next `.life-N` and removes the last. One whose own file has gone stops.
+"""
+
+import json
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from longship.cluster.children import process_status
+from longship.errors import PlanError
+
+_BEAT = 1.0
+_SILENCE = 5.0  # after which a supervisor on another machine counts as dead
+_LONG_DEAD = 300.0  # more than clocks differ by
+_START_TIME = 19  # in process_status
+
+
+class Tenure:
+    def __init__(self, run_dir: Path) -> None:
+        earlier = _lives(run_dir)
+        if holder := living_holder(run_dir):
+            raise _taken(run_dir, holder)
+        self._path = run_dir / f".life-{max(earlier, default=0) + 1}"
+        self._me = {"host": socket.gethostname(), **_identity(os.getpid())}
+        try:
+            with self._path.open("x") as file:
+                json.dump(self._me, file)
+        except FileExistsError:
+            raise _taken(run_dir, "another process") from None
+        for path in earlier.values():
+            path.unlink(missing_ok=True)
+        self.is_lost = False
+        self.on_beat: Callable[[], object] = bool
+        self._released = threading.Event()
+        self._thread = threading.Thread(target=self._beat, name="longship-tenure", daemon=True)
+        self._thread.start()
+
+    def stop_beating(self) -> None:
+        self._released.set()
+        self._thread.join()
+
+    def release(self) -> None:
+        self.stop_beating()
+        if not self.is_lost:
+            with suppress(OSError):
+                self._path.unlink()
+
+    def _beat(self) -> None:
+        while not self._released.wait(_BEAT):
+            try:
+                with self._path.open("r+") as file:
+                    json.dump({**self._me, "beat": f"{time.time():.3f}"}, file)
+                self.on_beat()
+            except FileNotFoundError:
+                self.is_lost = True
+            except OSError:  # a full disk shows when the journal is written
+                pass
+
+
+def living_holder(run_dir: Path, patience: float = _SILENCE) -> str | None:
+    """Who holds the folder. For one on another machine, this waits to see its heart beat."""
+    for path in _lives(run_dir).values():
+        with suppress(FileNotFoundError):
+            first, deadline = path.read_bytes(), time.monotonic() + patience
+            holder = _parsed(first)
+            title = f"process {holder.get('pid')} on {holder.get('host')}"
+            if holder.get("kernel") == _identity(os.getpid())["kernel"]:
+                if _identity(holder["pid"]).items() <= holder.items():
+                    return title
+                continue
+            while time.time() - path.stat().st_mtime < _LONG_DEAD and time.monotonic() < deadline:
+                time.sleep(0.1)
+                if path.read_bytes() != first:
+                    return title
+    return None
+
+
+def _lives(run_dir: Path) -> dict[int, Path]:
+    found = {path.name.removeprefix(".life-"): path for path in run_dir.glob(".life-*")}
+    return {int(number): path for number, path in found.items() if number.isdecimal()}
+
+
+def _parsed(content: bytes) -> dict[str, Any]:
+    with suppress(ValueError):  # its writer may have only just begun
+        return dict(json.loads(content))
+    return {}
+
+
+def _identity(pid: int) -> dict[str, Any]:
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    status = process_status(pid)
+    began = status[_START_TIME] if status and status[0] != "Z" else None
+    return {"kernel": f"{boot} {os.readlink('/proc/self/ns/pid')}", "pid": pid, "began": began}
+
+
+def _taken(run_dir: Path, holder: str) -> PlanError:
+    return PlanError(f"the run in {run_dir} is still alive, in {holder}. Wait for it, or end it.")

@@ -13,6 +13,7 @@ import click
 
 from longship.cli.run import conclude, launcher_option
 from longship.cli.workflow.options import file_argument, input_option, json_option
+from longship.cli.workflow.summary import summarise
 from longship.cluster import slurm
 from longship.cluster.children import CANCELLING
 from longship.cluster.job import hearing, run_job, temporary_logbook
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
 AGENT = "LONGSHIP_WORKFLOW_AGENT"  # for one that this command has started: the logbook
 _SECONDS = click.FloatRange(0, 1e8)
-_SHOWN_NODES = 30
 _OPTIONS = [
     click.option(
         "-n",
@@ -124,7 +124,7 @@ def _live(
             raise
         return
     if speaks:
-        _tell(ended, as_json)
+        summarise(ended, as_json)
     # With a bad status, a launcher would cut the other agents' grace short.
     if speaks and not folder:
         sys.exit({"DONE": 0, "PAUSED": 75}.get(ended.state, 1))
@@ -148,7 +148,7 @@ def _start_agents(launcher: str | None, requeue: bool, kept: Path | None) -> Non
 def _conduct(
     source: "Callable[[], Source]", run_dir: Path | None, **given: Any
 ) -> "tuple[WorkflowRun, bool]":
-    from longship.cli.workflow.progress import Lines
+    from longship.cli.workflow.progress import watching
     from longship.workflow.loading import load
     from longship.workflow.settings import Settings, Source
     from longship.workflow.start import conduct
@@ -166,23 +166,10 @@ def _conduct(
         loaded = load(found.file, found.texts)
     except LongshipError as error:
         loaded = error
-    return conduct(loaded, Settings(found, run_dir=run_dir, **given), Lines())
+    with watching() as watcher:
+        return conduct(loaded, Settings(found, run_dir=run_dir, **given), watcher)
 
 
 def _is_first_rank() -> bool:
     names = "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"
     return next((os.environ[name] for name in names if name in os.environ), "0") == "0"
-
-
-def _tell(ended: "WorkflowRun", as_json: bool) -> None:
-    from longship.workflow.outcome import RESULT, document_of
-
-    if as_json:
-        click.echo(json.dumps(document_of(ended), indent=2))
-        return
-    told = [(path, node) for path, node in ended.nodes.items() if node.outputs and "." not in path]
-    for path, node in told[-_SHOWN_NODES:]:
-        for name, value in node.outputs.items():
-            click.echo(f"{path}.{name} = {repr(value)[:200]}")
-    cause = f": {ended.errors[0].splitlines()[0]}" if ended.errors else ""
-    click.echo(f"{ended.state}{cause}\nEvery node's state and outputs: {ended.run_dir / RESULT}")

@@ -58,7 +58,7 @@ class OptimizerLoop(BranchingLoop):
         self._decider = Decider(self, timeout)
 
     def _essence(self) -> tuple[object, ...]:
-        return *super()._essence(), self.algorithm
+        return *super()._essence(), self.algorithm, self.algorithm._checksum
 
 
 def _algorithm_class(name: str, given: Any, entry: str | None) -> type[Algorithm]:

@@ -3,20 +3,17 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar, NoReturn
 
 from longship.errors import LongshipError
 from longship.workflow.optimiser.pool import Pool
-
-
-class _Terminated(BaseException):
-    """Unwinds an algorithm that waits for a sample after the pool has run dry."""
 
 
 class Algorithm(ABC):
     """A type is a TypeCode or an annotation. For a resume, the algorithm must be repeatable."""
 
     pool: Pool
+    _checksum: ClassVar[str] = ""  # of its library, if it is in one
 
     def setPool(self, pool: Pool) -> None:
         self.pool = pool
@@ -82,7 +79,12 @@ class OptimizerAlgASync(Algorithm):
     def signalMasterAndWait(self) -> None:
         """Returns when the next sample has been evaluated, or when none is left."""
         if self._terminating:
-            raise _Terminated
+            self._abandon(
+                LongshipError(
+                    "the algorithm waits, but no sample is left to evaluate. After each "
+                    "signalMasterAndWait(), return if termination is requested."
+                )
+            )
         self._engines_turn.release()
         self._my_turn.acquire()
 
@@ -124,12 +126,14 @@ class OptimizerAlgASync(Algorithm):
         self._my_turn.acquire()
         try:
             self.startToTakeDecision()
-        except _Terminated:
-            self._raised = LongshipError(
-                "the algorithm waits, but no sample is left to evaluate. After each "
-                "signalMasterAndWait(), return if isTerminationRequested()."
-            )
         except BaseException as error:
             self._raised = error
         self._has_returned = True
         self._engines_turn.release()
+
+    def _abandon(self, error: LongshipError) -> NoReturn:
+        """Fails from inside its thread, which need not be unwound: it ends with the process."""
+        self._raised = error
+        self._engines_turn.release()
+        while True:
+            threading.Event().wait()

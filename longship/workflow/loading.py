@@ -67,6 +67,7 @@ def _from_python(path: Path) -> Workflow:
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     sys.argv = [str(path)]
     mpi4py.rc.initialize = False  # the workers are forked before MPI starts
+    mpi4py.rc.finalize = True  # which would follow suit, and mpiexec would take that for a crash
     _loading.append(path)
     try:
         with redirect_stdout(sys.stderr):

@@ -100,12 +100,17 @@ class InStream(Generic[_Value]):
         if wanted is None:
             self._advance("the next value")
             return self._value(window[-1][1])
-        while not window or _is_before(window[-1][0], wanted):
+        if not window:
             self._advance(_told(wanted))
         if type(window[-1][0]) is not type(wanted):
-            raise LongshipError(f"the stream {name} has stamps like {_told(window[-1][0])}")
+            raise LongshipError(
+                f"the stream {name} has stamps like {_told(window[-1][0])}, so it cannot be read "
+                f"at {_told(wanted)}"
+            )
+        while self._is_before(window[-1][0], wanted):
+            self._advance(_told(wanted))
         for stamp, body in reversed(window):
-            if not (_is_before(stamp, wanted) or _is_before(wanted, stamp)):
+            if not (self._is_before(stamp, wanted) or self._is_before(wanted, stamp)):
                 return self._value(body)
         (early, before), (late, after) = window[0], window[-1]
         if wanted < early or isinstance(wanted, int):
@@ -115,8 +120,11 @@ class InStream(Generic[_Value]):
         if self._end.link.interpolation == "step":
             return self._value(before)
         low, high = np.asarray(_decoded(before)), np.asarray(_decoded(after))
-        if low.shape != high.shape:
-            raise LongshipError(f"the stream {name} changes shape, so it cannot be interpolated")
+        if low.shape != high.shape or not {low.dtype.kind, high.dtype.kind} <= set("iufc"):
+            raise LongshipError(
+                f"the stream {name} cannot be interpolated, which takes numbers or arrays of one "
+                'shape. Link it with interpolation="step".'
+            )
         share = (wanted - early) / (late - early)
         return self._typed(((1 - share) * low + share * high)[()])
 
@@ -127,6 +135,13 @@ class InStream(Generic[_Value]):
             except StreamEnded:
                 return
             yield self._window[-1][0], value
+
+    def _is_before(self, one: float, other: float) -> bool:
+        """Times that differ only by the rounding of a sum of steps are the same."""
+        if isinstance(one, int):
+            return one < other
+        step = self._window[-1][0] - self._window[0][0]
+        return other - one > max(min(1e-9 * abs(one), 1e-4 * step), 4 * math.ulp(one))
 
     def _advance(self, wanted: str) -> None:
         end, name = self._end, self._port.name
@@ -157,11 +172,6 @@ def _stamp(name: str, time: object, iteration: object) -> float | None:
     if iteration is None and isinstance(time, Real) and math.isfinite(time):
         return float(time)
     raise LongshipError(f"for the stream {name}, give either a finite time or a whole iteration")
-
-
-def _is_before(one: float, other: float) -> bool:
-    """Times that differ only by the rounding of a sum of steps are the same."""
-    return one < other and not (isinstance(one, float) and math.isclose(one, other, rel_tol=1e-11))
 
 
 def _told(stamp: float) -> str:

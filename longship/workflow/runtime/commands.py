@@ -15,7 +15,7 @@ from longship.records.run_folder import TASK_DIR
 from longship.workflow.graph.services import Command, MpiProgram
 from longship.workflow.kernel.messages import label
 from longship.workflow.outcome import as_json
-from longship.workflow.runtime.logs import file_name
+from longship.workflow.runtime.logs import file_name, quote
 from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, Order, Site
 from longship.workflow.streams import MOST_BYTES
 
@@ -111,6 +111,9 @@ def _printing_to(path: Path) -> Iterator[None]:
         os.dup2(file.fileno(), 1)
     try:
         yield
+    except CallFailed as failure:
+        cause, kind = failure.args
+        raise CallFailed(cause + quote(path if path.stat().st_size else None), kind) from None
     finally:
         os.dup2(2, 1)
 

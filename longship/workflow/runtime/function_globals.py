@@ -7,6 +7,7 @@ that is large or cannot be pickled stays in its process, which suits a cache.
 import dis
 import inspect
 import pickle
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,10 @@ from longship.workflow.graph.fingerprint import codes_within
 
 _MOST_BYTES = 256 * 1024
 _ABSENT = b""
+_STAYS = (
+    "longship: the global {} is over 256 KiB or cannot be pickled, so it stays in this process. "
+    "If later turns need it, give the node a Container."
+)
 
 
 class FunctionGlobals:
@@ -46,7 +51,7 @@ class FunctionGlobals:
         for name, pickled in self._before.items():
             if pickled == _ABSENT:
                 self._space.pop(name, None)
-            else:
+            elif pickled != self._pickled(name):  # a table that is only read keeps its identity
                 self._space[name] = pickle.loads(pickled)
 
     def save(self) -> bytes | None:
@@ -55,6 +60,7 @@ class FunctionGlobals:
         for name in self._before:
             if (pickled := self._pickled(name)) is None:
                 self._first[id(self._space), name] = None
+                print(_STAYS.format(name), file=sys.stderr)
             else:
                 after[name] = pickled
         return None if after == self._before else pickle.dumps(after)

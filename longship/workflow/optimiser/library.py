@@ -168,6 +168,7 @@ class _InLibrary(Algorithm):
         except PlanError as error:
             raise LongshipError(f"the library {self._file} {error}") from None
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no exception could unwind its code
+        faulthandler.disable()  # Python's frames would crowd out its last words
         self._failure: BaseException | None = None
         self._result: Any = "NULL"
         self._lent: dict[tuple[str, int], Value] = {}

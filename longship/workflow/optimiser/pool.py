@@ -19,7 +19,7 @@ class Pool:
         self._outputs: dict[int, Any] = {}
         self._current: int | None = None
         self._pushed: list[Pushed] = []
-        self._destroyed = False
+        self._destroyed = self._has_ended = False
         self._highest = -1
 
     def getCurrentId(self) -> int:
@@ -41,6 +41,10 @@ class Pool:
 
     def pushInSample(self, id: int, inSample: Any, priority: int = 0) -> None:
         """The highest priority, of 0 to 255, is evaluated first. Ties go in order."""
+        if self._has_ended:
+            raise LongshipError(
+                f"sample {id!r} comes too late: the loop ended when no sample was left to evaluate"
+            )
         if not (isinstance(id, Integral) and -(2**63) <= id < 2**63):
             raise LongshipError(f"a sample's id is a whole number of 64 bits, not {id!r}")
         if id in self._inputs:

@@ -1,7 +1,7 @@
 """Runs each kind of elementary node, and holds what lives in a container between calls."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,8 +20,8 @@ UNSAVED = b""  # the memory of an instance that has been used, and cannot save i
 
 
 class Performer:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, site: Site, restart_clock: Callable[[], None]) -> None:
+        self._site, self._restart_clock = site, restart_clock
         self._globals: dict[int, FunctionGlobals] = {}
         self._components: dict[ComponentInstance, Any] = {}
         self._unused: dict[ComponentInstance, Any] = {}
@@ -53,7 +53,7 @@ class Performer:
             return self._call_method(node, inputs, memory)
         assert isinstance(node, Decider)
         if memory is not None:
-            self._session = Session(node.loop, memory)
+            self._session = Session(node.loop, memory, self._restart_clock)
         if self._session is None:
             raise CallFailed("its process was killed between two decisions", CERTAIN)
         return self._session.turn(inputs), None

@@ -50,7 +50,7 @@ class Worker:
         self._buffer, self._chunk = bytearray(), memoryview(bytearray(1 << 18))
         self._inbox: deque[Message] = deque()
         self._spool = logs.spool_of(site, number)
-        self._performer = Performer(site)
+        self._performer = Performer(site, lambda: self.send(("afresh",)))
         self._cores: list[int] = []
         self._threads = 0
         self._flush_c = ctypes.CDLL(None).fflush

@@ -183,6 +183,8 @@ class Workshop:
             head = message[0]
             if head[0] == "stream" and head[1] == self._site.machine:
                 self.obey(*message)
+            elif head[0] == "afresh":
+                worker.ran_for = 0.0
             elif not worker.doom:  # whose call ends when its process has
                 self._news.append(message)
                 if head[0] in ("done", "failed"):

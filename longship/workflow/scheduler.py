@@ -2,6 +2,7 @@
 
 Tasks start in the order in which they came, and those that fit pass one that does not. Once as many
 have passed it as the allocation has cores, its place is reserved, and they may use only the rest.
+None passes a task with which it shares a container.
 """
 
 import heapq
@@ -41,7 +42,7 @@ class Scheduler(Generic[_Ticket]):
         self._engaged: set[int] = set()
         self._queues: dict[Demand, deque[tuple[int, _Ticket]]] = {}
         self._arrivals = count()
-        self._passed = 0, 0  # the oldest that could not start, and how many have passed it
+        self._oldest = self._passes = 0  # of those that lack room, and how many have passed it
         self._reserved: tuple[int, list[list[int]], _Load] | None = None
         self.waiting = 0
 
@@ -68,28 +69,34 @@ class Scheduler(Generic[_Ticket]):
         """The tasks that start now, with each part's seats. None for one that now never can."""
         heads = [(queue[0][0], demand) for demand, queue in self._queues.items()]
         heapq.heapify(heads)
-        blocked = None
+        claimed: set[int] = set()  # the containers of those that go on waiting
+        is_passing = False
         while heads:
             arrival, demand = heapq.heappop(heads)
-            if self._engaged and any(part.container in self._engaged for part in demand):
+            containers = {part.container for part in demand if part.container}
+            if containers and (containers & self._engaged or containers & claimed):
+                claimed |= containers
                 continue
             chosen = self._choose(arrival, demand)
-            if chosen is None and blocked is None:
-                blocked = arrival, demand
-                self._passed = self._passed if self._passed[0] == arrival else (arrival, 0)
-                if self.idle == self.total and not self._reserve(*blocked):
-                    blocked = None
+            if chosen is None and not is_passing and self._is_due(arrival):
+                if not self._reserve(arrival, demand):
                     yield self._take(demand, heads), demand, None
-                elif self.idle == self.total:
-                    heapq.heappush(heads, blocked)
-                    blocked = None
-            elif chosen is not None:
-                if blocked:
-                    self._passed = blocked[0], self._passed[1] + 1
-                    if self._passed[1] >= self.total and not self._reserved:
-                        self._reserve(*blocked)
-                seats = [self._seat(*each) for each in zip(demand, chosen, strict=True)]
-                yield self._take(demand, heads), demand, seats
+                    continue
+                chosen = self._choose(arrival, demand)
+            if chosen is None:
+                claimed |= containers
+                is_passing = True
+                continue
+            self._passes += is_passing
+            seats = list(map(self._seat, demand, chosen))
+            yield self._take(demand, heads), demand, seats
+
+    def _is_due(self, arrival: int) -> bool:
+        """Whether the oldest that lacks room should now have it reserved."""
+        if arrival != self._oldest:
+            self._oldest, self._passes = arrival, 0
+        has_it = self._reserved and self._reserved[0] == arrival
+        return not has_it and (self._passes >= self.total or self.idle == self.total)
 
     def _take(self, demand: Demand, heads: list[tuple[int, Demand]]) -> _Ticket:
         queue = self._queues[demand]
@@ -111,13 +118,7 @@ class Scheduler(Generic[_Ticket]):
         if owner != arrival:
             return self._fit(demand, self._open, cores, memory, dict(load))
         is_clear = all(c <= cores[k] and m <= memory[k] for k, (c, m) in load.items())
-        stands = all(
-            self.homes.get(p.container, on[0]) == on[0]
-            for p, on in zip(demand, chosen, strict=True)
-        )
-        if not stands:  # a container of its own has since been placed elsewhere
-            self._reserved = None
-        return chosen if is_clear and stands else self._fit(demand, self._open, cores, memory, {})
+        return chosen if is_clear else self._fit(demand, self._open, cores, memory, {})
 
     def _reserve(self, arrival: int, demand: Demand) -> bool:
         machines = range(len(self._free))

@@ -132,8 +132,12 @@ def test_failure_and_disabling_spread_downstream_only():
     run = Drive(workflow).finish()
     assert (run.state, run.errors) == ("FAILED", ["bloc.refuse: not 0"])
     assert states(run) == {
-        "bloc": "FAILED", "bloc.refuse": "ERROR", "bloc.after": "FAILED", "last": "FAILED",
-        "bloc.mix": "DONE", "bloc.beside": "DONE",
+        "bloc": "FAILED",
+        "bloc.refuse": "ERROR",
+        "bloc.after": "FAILED",
+        "last": "FAILED",
+        "bloc.mix": "DONE",
+        "bloc.beside": "DONE",
         **dict.fromkeys(["off", "following", "following.add"], "DISABLED"),
     }
 

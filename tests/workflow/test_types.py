@@ -117,8 +117,11 @@ def test_annotations_become_ports():
     node = FunctionNode(split)
     told = {name: repr(port.type) for name, port in (node.inputs | node.outputs).items()}
     assert told == {
-        "x": "double", "scale": "any", "mesh": "Mesh",
-        "low": "double", "high": "sequence of int",
+        "x": "double",
+        "scale": "any",
+        "mesh": "Mesh",
+        "low": "double",
+        "high": "sequence of int",
     }
 
     def unknown(x: "Missing"): ...  # noqa: F821

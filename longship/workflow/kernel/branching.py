@@ -1,6 +1,7 @@
 """The controller of ForEachLoop and OptimizerLoop: a free branch takes the next item."""
 
 import heapq
+from collections import deque
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
@@ -158,22 +159,29 @@ class OptimiserRun(_Branching[OptimizerLoop]):
         self.start(self.node.sample, self.node.index)
         self._queue: list[tuple[int, Item]] = []
         self._positions, self._first_kept = count(), 0
-        self._undecided: list[tuple[Item, Any]] = []
+        self._undecided: deque[tuple[Item, Frame, Any]] = deque()
+        self._running: set[int] = set()
         self._deciding = False
         self._process = self.node._decider.container, self.place.turns
         self._history = self.kernel.memories[self._process] = []
         self._ask({"start": None if init is UNSET else init})
 
     def waiting(self) -> int:
-        return 0 if self._deciding else len(self._queue)
+        # An id names its evaluation, so one that destroyAll has freed waits for its namesake.
+        if self._deciding or not self._queue or self._queue[0][1].number in self._running:
+            return 0
+        return len(self._queue)
 
     def next_item(self) -> Item:
-        return heapq.heappop(self._queue)[1]
+        item = heapq.heappop(self._queue)[1]
+        self._running.add(item.number)
+        return item
 
     def is_deciding(self) -> bool:
         return self._deciding
 
     def item_ended(self, item: Item, frame: Frame, state: str) -> None:
+        self._running.remove(item.number)
         if state != DONE or item.position < self._first_kept:
             return
         try:
@@ -182,8 +190,7 @@ class OptimiserRun(_Branching[OptimizerLoop]):
             return self.fail(ERROR, f"the result of sample {item.number} {mismatch}")
         if output is UNSET:
             return self.fail(ERROR, f"sample {item.number} has no result, as no source of it ran")
-        self.keep(item, frame)
-        self._undecided.append((item, output))
+        self._undecided.append((item, frame, output))
         self._decide()
 
     def conclude(self) -> None:
@@ -195,7 +202,8 @@ class OptimiserRun(_Branching[OptimizerLoop]):
 
     def _decide(self) -> None:
         if self._undecided and not (self._deciding or self.halted):
-            item, output = self._undecided.pop(0)
+            item, frame, output = self._undecided.popleft()
+            self.keep(item, frame)
             self._ask({"id": item.number, "output": output})
 
     def _ask(self, question: dict[str, Any]) -> None:
@@ -219,6 +227,6 @@ class OptimiserRun(_Branching[OptimizerLoop]):
         if "result" in answer:
             return self.kernel.write(self.place.frame, self.node.algoResult, answer["result"])
         if answer["destroyed"]:
-            self._queue, self._undecided, self._first_kept = [], [], next(self._positions)
+            self._queue, self._undecided, self._first_kept = [], deque(), next(self._positions)
         for id, priority, value in answer["pushed"]:
             heapq.heappush(self._queue, (-priority, Item(next(self._positions), id, value)))

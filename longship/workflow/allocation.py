@@ -11,7 +11,7 @@ from typing import Any
 from longship.cluster import slurm
 from longship.cluster.last_words import on_escape
 from longship.cluster.mpi import Crew, load_mpi
-from longship.cluster.singletons import refuse_singletons
+from longship.cluster.singletons import refuse_singletons, started_by
 from longship.cluster.supervisor import start_processes
 from longship.cluster.voyage import Voyage
 from longship.errors import LongshipError, PeerFailure, PlanError, describe
@@ -119,7 +119,7 @@ def _agree(
                         f"every rank must load the same workflow. On rank {rank}: {why}"
                     )
             records = RunRecords(workflow, settings, machines, watcher)
-            launcher = "srun" if slurm.in_allocation(os.environ) else "mpiexec"
+            launcher = started_by()[0] or "mpiexec"  # what has started the agents is known to work
             verdict = Site(
                 records.run_dir, secrets.token_hex(8), settings.grace, machines, 0, launcher
             )

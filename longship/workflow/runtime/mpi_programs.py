@@ -30,7 +30,7 @@ from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, STOPPED, Order, S
 # A script, because not every launcher passes on an argument that is a lone ":".
 _BINDING = """\
 # One rank. Longship's launcher runs this.
-case $SLURMD_NODENAME.$SLURM_LOCALID in
+case $SLURMD_NODENAME.${{OMPI_COMM_WORLD_LOCAL_RANK:-${{MPI_LOCALRANKID:-$SLURM_LOCALID}}}} in
 {cases}esac
 """
 _PROGRAM = """\
@@ -169,10 +169,12 @@ class _Job:
         command = [library.mpiexec(environment.get("PATH")), "--bind-to", "none"]
         command += ["--oversubscribe"] * library.is_open_mpi  # the scheduler has counted the cores
         if hosts == [self._site.machines[self._site.machine].name]:  # whatever Slurm may say
-            environment = {k: v for k, v in environment.items() if not k.startswith("SLURM")}
+            environment = {k: v for k, v in environment.items() if not k.startswith("SLURM_")}
         else:
             each, more = divmod(ranks, len(hosts))
             shares = ",".join(f"{host}:{each + (n < more)}" for n, host in enumerate(hosts))
             command += ["--host" if library.is_open_mpi else "-hosts", shares]
+            if slurm.in_allocation(environment) and not library.is_open_mpi:
+                command += ["-launcher", "slurm"]  # inside a step, it would choose ssh
             environment = environment | slurm.OVERLAP
         return Launch("mpiexec", [*command, "-n", str(ranks), *argv], environment)

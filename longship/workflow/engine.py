@@ -125,6 +125,7 @@ class Engine:
             waiting=scheduler.waiting,
             cores=scheduler.total,
             busy_cores=scheduler.total - scheduler.idle,
+            held=len(self._debugger.held),
         )
         self._records.status = status
         self._watcher.show(status)

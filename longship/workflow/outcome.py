@@ -28,6 +28,7 @@ class NodeRun:
 
     state: str
     outputs: dict[str, Any]
+    _passing: tuple[str, ...] = dataclasses.field(default=(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -140,6 +140,7 @@ class _Branching(Activation[_Loop]):
 class ForEachRun(_Branching[ForEachLoop]):
     def begin(self) -> None:
         self._items, self._next = self.read(self.node.items), 0
+        self.kernel.turns_planned[self.node] += len(self._items)
         self.start(self.node.item, self.node.index)
         self.dispatch()
 

@@ -60,6 +60,7 @@ class Kernel:
         self.states: dict[Node, str] = {}
         self.outputs: dict[OutPort, Any] = {}
         self.turns_done: Counter[Node] = Counter()
+        self.turns_planned: Counter[Node] = Counter()  # of the loops that know theirs beforehand
         self._blots: dict[Node, dict[Turns, str]] = {}
 
         self.turn_queues = TurnQueues(self)

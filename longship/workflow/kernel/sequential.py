@@ -96,6 +96,7 @@ class ForRun(_Turning[ForLoop]):
         self._steps: int = self.read(self.node.nsteps)
         if self._steps < 0:
             raise Unfit(f"nsteps is {self._steps}, and must be 0 or more")
+        self.kernel.turns_planned[self.node] += self._steps
         self.turn(0) if self._steps else self.run_nothing("nsteps is 0")
 
     def has_turn(self, index: int) -> bool:

@@ -31,12 +31,14 @@ _MEMORY = ("input", "output", "weight", "peak_receive", "peak_context", "peak_re
     help="Write one self-contained page, instead of printing tables.",
 )
 def report(run_dir: Path, as_json: bool, html: Path | None) -> None:
-    """Show a run's outcome and telemetry."""
+    """Show a run's outcome and telemetry, or a workflow's nodes and timeline."""
     if run_dir.name in (REPORT, TELEMETRY):
         run_dir = run_dir.parent
     outcome = read_report(run_dir)
     if not _is_sound(outcome):
         raise LongshipError(f"{run_dir / REPORT} is damaged. Copy it from the run again.")
+    if (run_dir / "journal").is_file() and (run_dir / "status.json").is_file():
+        return _report_workflow(run_dir, outcome, as_json, html)
     telemetry = read_telemetry(run_dir / TELEMETRY) if (run_dir / TELEMETRY).exists() else None
     if html:
         _write_page(html, run_dir, page(run_dir.resolve(), outcome, telemetry))
@@ -48,6 +50,20 @@ def report(run_dir: Path, as_json: bool, html: Path | None) -> None:
         print(json.dumps({**outcome, "telemetry": tables}, indent=2))
     elif not html:
         _print_report(outcome, telemetry)
+
+
+def _report_workflow(
+    run_dir: Path, outcome: dict[str, Any], as_json: bool, html: Path | None
+) -> None:
+    from longship.cli.workflow.report import WorkflowReport
+
+    found = WorkflowReport(run_dir)
+    if html:
+        _write_page(html, run_dir, found.page())
+    if as_json:
+        print(json.dumps({**outcome, "telemetry": None, "workflow": found.document()}, indent=2))
+    elif not html:
+        found.print()
 
 
 def _is_sound(outcome: dict[str, Any]) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from longship.cli.page.markup import Markup, tag
+from longship.cli.page.markup import Content, Markup, tag
 from longship.cli.page.outcome import header, hosts, state_of, troubles
 from longship.cli.page.style import STYLE
 from longship.cli.page.timings import timings
@@ -18,17 +18,19 @@ _PREAMBLE = Markup("""
 
 
 def page(run_dir: Path, report: Mapping[str, Any], telemetry: Telemetry | None) -> str:
-    title = tag("title", f"Longship run {run_dir.name}: {state_of(report)}")
-    head = tag("head", _PREAMBLE, title, tag("style", Markup(STYLE)))
-    body = tag(
-        "body",
+    return document(
+        f"Longship run {run_dir.name}: {state_of(report)}",
         header(run_dir, report),
         troubles(run_dir, report),
         timings(telemetry) if telemetry else None,
         hosts(run_dir, report),
         None if telemetry else _no_timings(report["status"] == "ok"),
     )
-    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
+
+
+def document(title: str, *content: Content, style: str = "") -> str:
+    head = tag("head", _PREAMBLE, tag("title", title), tag("style", Markup(STYLE + style)))
+    return f"<!doctype html>\n{tag('html', head, tag('body', *content), lang='en')}\n"
 
 
 def _no_timings(closed_cleanly: bool) -> Markup:

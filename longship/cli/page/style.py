@@ -74,3 +74,22 @@ figure { margin: .8rem 0 0 6rem }
 .ticks { position: relative; height: 1.5rem }
 .ticks span { padding-left: .2rem; border-left: 1px solid var(--faint) }
 """
+
+TIMELINE_STYLE = """
+.node0 { --is: #2b7fc1 } .node1 { --is: #e6b422 } .node2 { --is: #009e73 } .node3 { --is: #cc79a7 }
+.node4 { --is: #6b4fbb } .node5 { --is: #56b4e9 } .node6 { --is: #9aa83a } .node7 { --is: #a9744f }
+.rest { --is: #8a94a0 } .bad { --is: var(--bad) }
+.key i, .bar i { background: var(--is) }
+.timeline { display: flex; gap: .6rem; margin-top: .4rem }
+.timeline svg { display: block; width: 100% }
+.timeline .busy { height: 2.6rem; margin-bottom: .5rem; line-height: 2.6rem; fill: var(--rest) }
+svg.busy { background: var(--page) }
+.lanes { flex: none; max-width: 11rem; padding-top: 1.3rem; color: var(--faint); font-size: .72rem }
+.lanes span { display: block; overflow: hidden; text-align: right; text-overflow: ellipsis;
+  white-space: nowrap }
+.life { min-width: 0 } .life small { height: 1.3rem; white-space: nowrap }
+.life .idle { stroke: var(--page) }
+.life rect { fill: var(--is) } .life rect:hover { opacity: .6 }
+.life .wide { stroke: var(--card); stroke-width: .6px; vector-effect: non-scaling-stroke }
+.cells path { stroke: var(--is); shape-rendering: crispEdges }
+"""

@@ -3,9 +3,11 @@
 import click
 
 from longship.cli.workflow.check import check
+from longship.cli.workflow.graph import graph
 from longship.cli.workflow.run import resume, run
+from longship.cli.workflow.status import status
 
 
-@click.group(commands=[run, resume, check])
+@click.group(commands=[run, resume, check, graph, status])
 def workflow() -> None:
-    """Check, run, watch and resume workflows."""
+    """Check, draw, run, watch and resume workflows."""

@@ -5,21 +5,37 @@ from typing import TYPE_CHECKING
 
 import click
 
+from longship.cli.tables import counted
+from longship.cli.workflow.wording import RESUMABLE, resume_command
+
 if TYPE_CHECKING:
     from longship.workflow.outcome import WorkflowRun
 
-_SHOWN_NODES = 30
+_MOST_OUTPUTS = 20
 
 
 def summarise(ended: "WorkflowRun", as_json: bool) -> None:
     from longship.workflow.outcome import RESULT, document_of
+    from longship.workflow.standing import brief
 
     if as_json:
         click.echo(json.dumps(document_of(ended), indent=2))
         return
-    told = [(path, node) for path, node in ended.nodes.items() if node.outputs and "." not in path]
-    for path, node in told[-_SHOWN_NODES:]:
-        for name, value in node.outputs.items():
-            click.echo(f"{path}.{name} = {repr(value)[:200]}")
+    outputs = [
+        (f"{path}.{name}", value)
+        for path, node in ended.nodes.items()
+        for name, value in node.outputs.items()
+        if name not in node._passing
+    ]
+    hidden = len(outputs) - _MOST_OUTPUTS
+    lines = [f"({counted(hidden, 'earlier output')} not shown)"] * (hidden > 0)
+    lines += [f"{name} = {brief(value)}" for name, value in outputs[-_MOST_OUTPUTS:]]
     cause = f": {ended.errors[0].splitlines()[0]}" if ended.errors else ""
-    click.echo(f"{ended.state}{cause}\nEvery node's state and outputs: {ended.run_dir / RESULT}")
+    others = f" (and {counted(len(ended.errors) - 1, 'more error')})" * (len(ended.errors) > 1)
+    lines.append(f"{ended.state}{cause}{others}")
+    lines.append(f"Every node's state and outputs: {ended.run_dir / RESULT}")
+    if any((ended.run_dir / "logs").glob("*.log")):
+        lines.append(f"What tasks printed: {ended.run_dir / 'logs'}")
+    if ended.state in RESUMABLE:
+        lines.append(f"To go on: {resume_command(ended.run_dir)}")
+    click.echo("\n".join(lines).encode(errors="backslashreplace").decode())

@@ -1,0 +1,32 @@
+"""`longship workflow graph`"""
+
+import click
+
+from longship.cli.workflow.options import file_argument, input_option
+
+
+@click.command()
+@file_argument
+@input_option
+@click.option(
+    "--format",
+    "language",
+    type=click.Choice(["dot", "mermaid"], case_sensitive=False),
+    default="dot",
+    show_default=True,
+)
+def graph(file: str, texts: dict[str, str], language: str) -> None:
+    """Draw a workflow, and run none of its nodes.
+
+    Dataflow links are solid, control links dashed and streams bold. For a picture:
+
+    \b
+        longship workflow graph FILE | dot -Tsvg > graph.svg
+    """
+    from longship.workflow.drawing.dot import as_dot
+    from longship.workflow.drawing.mermaid import as_mermaid
+    from longship.workflow.drawing.workflows import drawing_of
+    from longship.workflow.loading import load
+
+    write = as_dot if language == "dot" else as_mermaid
+    click.echo(write(drawing_of(load(file, texts))).encode())  # both are UTF-8, in any locale

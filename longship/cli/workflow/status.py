@@ -1,0 +1,65 @@
+"""`longship workflow status`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from longship.cli.tables import counted
+from longship.cli.workflow import wording
+from longship.cli.workflow.options import json_option
+
+_MOST_NODES, _MOST_ERRORS = 40, 5
+
+
+@click.command()
+@click.argument("run_dir", type=click.Path(path_type=Path))
+@json_option
+def status(run_dir: Path, as_json: bool) -> None:
+    """Show how a run stands: alive, ended, paused or killed."""
+    from longship.workflow.onlooker import add_outputs, status_of
+
+    found = status_of(run_dir)
+    if as_json:
+        add_outputs(found, run_dir)
+        click.echo(json.dumps(found, indent=2))
+    else:
+        print_status(found)
+
+
+def print_status(status: wording.Status) -> None:
+    state, age = status["state"], wording.clock(status["age"])
+    how = f"{age} ago"
+    if status["alive"]:
+        how = f"for {wording.clock(status['seconds'])}, in {status['supervisor']}"
+        how += f", which last wrote {age} ago" * (status["age"] > 10)
+    elif state == "KILLED":
+        how = f"as its supervisor is gone. This is how it stood {age} ago"
+    lines = [f"{status['name']}: {state}, {how}", wording.tally(status), "", *_nodes(status)]
+    for error in status["errors"][:_MOST_ERRORS]:
+        lines += ["", error]
+    if (more := max(len(status["errors"]), status["tasks"]["failed"]) - _MOST_ERRORS) > 0:
+        lines += ["", f"And {counted(more, 'more error')}."]
+    if any(node["logs"] for node in status["nodes"].values()):
+        lines += ["", f"What tasks printed: {Path(status['run_dir'], 'logs')}"]
+    if state in wording.RESUMABLE:
+        lines += ["", f"To go on: {wording.resume_command(status['run_dir'])}"]
+    click.echo("\n".join(lines).encode(errors="backslashreplace").decode())
+
+
+def _nodes(status: wording.Status) -> list[str]:
+    shown = wording.chief_nodes(status, _MOST_NODES)
+    rows = [("node", "state", "done", "running", "log")] + [
+        (path, node["state"], wording.turns(node), f"{node['running'] or ''}", wording.logs(node))
+        for path, node in shown.items()
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "".join(
+            f"  {cell:{side}{width}}"
+            for cell, side, width in zip(row, "<<>><", widths, strict=True)
+        ).rstrip()
+        for row in rows
+    ]
+    hidden = len(status["nodes"]) - len(shown)
+    return lines + [f"  and {counted(hidden, 'more node')}, which --json lists"] * bool(hidden)

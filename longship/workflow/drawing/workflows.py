@@ -1,0 +1,70 @@
+"""A workflow as a drawing: its links as they were made, not as they are lowered."""
+
+from longship.workflow.drawing.model import Arrow, Drawing, Group, Shape
+from longship.workflow.graph.composed import ComposedNode
+from longship.workflow.graph.functions import RESULT, FunctionNode
+from longship.workflow.graph.loops import BranchingLoop, ForEachLoop, Switch
+from longship.workflow.graph.node import ElementaryNode, Node
+from longship.workflow.graph.ports import Link, OutPort, OutStreamPort, Port
+
+
+def drawing_of(workflow: ComposedNode) -> Drawing:
+    drawing = Drawing(workflow.name)
+    drawn: dict[Node, Shape | Group] = {workflow: drawing}
+    pills: dict[tuple[Node, str], Shape] = {}
+
+    def end(port: Port) -> Shape | Group:
+        """A composed node's port is a shape of its own, inside that node."""
+        is_item = isinstance(loop := port.node, ForEachLoop) and port in (loop.items, loop.item)
+        name = "item in items" if is_item else port.name
+        holder, key = drawn[port.node], (port.node, name)
+        if not isinstance(holder, Group):
+            return holder
+        if key not in pills:
+            pills[key] = Shape([name], "pill")
+            leads_in = isinstance(port, OutPort) == port._inward
+            holder.members.insert(0 if leads_in else len(holder.members), pills[key])
+        return pills[key]
+
+    scopes = [node for node in workflow._walk() if isinstance(node, ComposedNode)]
+    for scope in scopes:
+        group, roles = drawn[scope], _roles(scope)
+        assert isinstance(group, Group)
+        for child in scope.children.values():
+            drawn[child] = _member(child, roles.get(child))
+            group.members.append(drawn[child])
+    for link in workflow._links():
+        is_stream = isinstance(link.source, OutStreamPort) or link.each_turn
+        ends = end(link.source), end(link.target)
+        drawing.arrows.append(Arrow(*ends, "bold" if is_stream else "solid", _ports_of(link)))
+    for scope in scopes:
+        drawing.arrows += (Arrow(drawn[one], drawn[next], "dashed") for one, next in scope._orders)
+    return drawing
+
+
+def _roles(scope: ComposedNode) -> dict[Node, str]:
+    if isinstance(scope, Switch):
+        return {n: "default" if v is None else f"case {v}" for v, n in scope._cases.items()}
+    if isinstance(scope, BranchingLoop):
+        return {node: role for role, node in scope._roles.items()}
+    return {}
+
+
+def _member(node: Node, role: str | None) -> Shape | Group:
+    notes = [role] if role else []
+    if not isinstance(node, FunctionNode):
+        notes.append(type(node).__name__)
+    if isinstance(node, ElementaryNode) and node.cores > 1:
+        notes.append(f"{node.cores} cores")
+    if node.disabled:
+        notes.append("disabled")
+    if isinstance(node, ComposedNode):
+        return Group(f"{node.name} ({', '.join(notes)})")
+    return Shape([node.name, *[", ".join(notes)] * bool(notes)], is_faint=node.disabled)
+
+
+def _ports_of(link: Link) -> str:
+    """The names that the arrow's ends do not show."""
+    ports = [port for port in (link.source, link.target) if isinstance(port.node, ElementaryNode)]
+    names = (port.name for port in ports if port is link.target or port.name != RESULT)
+    return " \N{RIGHTWARDS ARROW} ".join(dict.fromkeys(names))

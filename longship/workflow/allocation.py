@@ -1,7 +1,6 @@
 """The collective start and end of a workflow's run under mpiexec or srun."""
 
 import os
-import secrets
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
@@ -121,7 +120,7 @@ def _agree(
             records = RunRecords(workflow, settings, machines, watcher)
             launcher = started_by()[0] or "mpiexec"  # what has started the agents is known to work
             verdict = Site(
-                records.run_dir, secrets.token_hex(8), settings.grace, machines, 0, launcher
+                records.run_dir, records.tenure.token, settings.grace, machines, 0, launcher
             )
         except PlanError as refusal:
             verdict = refusal

@@ -5,10 +5,13 @@ An event is in the journal before any task that follows from it starts.
 
 import heapq
 import math
+import os
 import signal
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from longship.cluster.children import CANCELLING
@@ -17,7 +20,7 @@ from longship.workflow.debugger import Debugger
 from longship.workflow.flights import Flight, Flights
 from longship.workflow.graph.node import Node, listed
 from longship.workflow.history import event_of, life_record
-from longship.workflow.kernel.messages import FAILED, RUNNING, Command, Retire, Task
+from longship.workflow.kernel.messages import FAILED, RUNNING, Command, Retire, Task, label
 from longship.workflow.outcome import CANCELLED, PAUSED
 from longship.workflow.run_records import RunRecords
 from longship.workflow.runtime.local import LocalRuntime
@@ -55,6 +58,8 @@ class Engine:
     def run(self) -> tuple[str, str | None]:
         """Returns the state at the end, and any cause that is no node's."""
         kernel, flights, heard = self._kernel, self._flights, self._heard
+        for trouble in kernel.troubles:  # of earlier lives
+            self._watcher.tell(str(trouble))
         if kernel.state != RUNNING:
             return kernel.state, None
         flights.open_containers()
@@ -67,6 +72,8 @@ class Engine:
             now = time.monotonic()
             while self._timers and self._timers[0][0] <= now:
                 heapq.heappop(self._timers)[2]()
+            if self._records.tenure.is_lost:
+                raise PeerFailure("the run's folder was removed, or another process has taken it")
             self._journal.flush()
             if not self._halt and flights.scheduler.waiting:
                 for flight in list(flights.launch()):
@@ -116,8 +123,6 @@ class Engine:
                 self._runtime.send(machine, ("warn",))
 
     def _look_up(self) -> None:
-        if self._records.tenure.is_lost:
-            raise PeerFailure("the run's folder was removed, or another process has taken it over")
         scheduler, legs = self._flights.scheduler, self._flights.legs.values()
         status = self._records.standing.status(
             RUNNING,
@@ -153,6 +158,12 @@ class Engine:
         assert flight.failure
         self._doubted -= was_doubted
         call, cause, kind = flight.failure
+        if _is_full(self._records.run_dir):  # no fault of the task's, so it is not recorded
+            failed = flight.task.calls[call]
+            raise PeerFailure(
+                f"the disk of {self._records.run_dir} is full. Make room, then resume. "
+                f"{label(failed.node, failed.turns)}: {cause}"
+            )
         head = ["failed", flight.task.id, flight.spans, call, cause]
         if kind == UNRECORDED:
             self._halt = FAILED
@@ -196,3 +207,10 @@ class Engine:
         heapq.heappush(
             self._timers, (time.monotonic() + seconds, next(self._timer_numbers), action)
         )
+
+
+def _is_full(folder: Path) -> bool:
+    with suppress(OSError):
+        disk = os.statvfs(folder)
+        return bool((disk.f_blocks and not disk.f_bavail) or (disk.f_files and not disk.f_favail))
+    return False

@@ -3,13 +3,14 @@
 import pickle
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from longship.errors import PlanError, describe
 from longship.workflow.graph.composed import ComposedNode
-from longship.workflow.graph.fingerprint import fingerprint
+from longship.workflow.graph.fingerprint import fingerprint, script_digest, scripts_of
 from longship.workflow.graph.node import ElementaryNode, Node, listed
 from longship.workflow.graph.optimiser import OptimizerLoop
 from longship.workflow.graph.workflow import Workflow
@@ -34,6 +35,7 @@ def begin(run_dir: Path, workflow: Workflow, settings: Settings) -> int:
         "source": asdict(settings.source),
         "paths": [node.path for node in numbered(workflow)],
         "fingerprint": fingerprint(workflow),
+        "scripts": scripts_of(workflow),
     }
     try:
         inputs = pickle.dumps(dict(settings.inputs), 5)
@@ -72,9 +74,8 @@ def replay(run_dir: Path, workflow: Workflow, settings: Settings) -> tuple[Kerne
     reader = JournalReader(run_dir)
     records = iter(reader)
     head, body = next(records)
-    for name, value in {**_loaded(pickle.loads, body), **settings.inputs}.items():
-        workflow._port_named(name).set(value)
-    _refuse_changes(run_dir, head[1]["fingerprint"], fingerprint(workflow))
+    _restore_inputs(workflow, head[1]["source"]["texts"], _loaded(pickle.loads, body), settings)
+    _refuse_changes(run_dir, head[1]["fingerprint"], fingerprint(workflow), head[1]["scripts"])
     kernel = Kernel(workflow)
     for event in _events(records):
         if not isinstance(event, Resized) and event.task not in kernel.pending:
@@ -82,6 +83,19 @@ def replay(run_dir: Path, workflow: Workflow, settings: Settings) -> tuple[Kerne
         kernel.step(event)
     _refuse_lost_state(kernel)
     return kernel, reader.length
+
+
+def _restore_inputs(
+    workflow: Workflow, texts: dict[str, str], values: dict[str, Any], settings: Settings
+) -> None:
+    """An input that is not given again is as it was at first."""
+    with suppress(PlanError):  # its port has changed, which the fingerprint will show
+        for name in texts.keys() - settings.source.texts.keys():
+            workflow._set_from_text(name, texts[name])
+        for name in values.keys() - settings.source.texts.keys():
+            workflow._port_named(name).set(values[name])
+    for name, value in settings.inputs.items():
+        workflow._port_named(name).set(value)
 
 
 def _events(records: Iterator[Record]) -> Iterator[Event]:
@@ -98,16 +112,20 @@ def _loaded(load: Any, *stored: object) -> Any:
         ) from None
 
 
-def _refuse_changes(run_dir: Path, then: dict[str, str], now: dict[str, str]) -> None:
+def _refuse_changes(
+    run_dir: Path, then: dict[str, str], now: dict[str, str], scripts: dict[str, str]
+) -> None:
     changes = {
         "added": [path for path in now if path not in then],
         "removed": [path for path in then if path not in now],
         "changed": [path for path in now if path and then.get(path, now[path]) != now[path]],
+        "edited": [file for file, known in scripts.items() if script_digest(Path(file)) != known],
     }
-    if then != now:
+    if then != now or changes["edited"]:
         told = "; ".join(f"{how}: {listed(paths)}" for how, paths in changes.items() if paths)
+        told = told or "its inputs differ, or the order of its nodes"
         raise PlanError(
-            f"the workflow is not the one that ran in {run_dir} ({told or 'its inputs differ'}). "
+            f"the workflow is not the one that ran in {run_dir} ({told}). "
             "Undo the change, or start a new run."
         )
 

@@ -14,7 +14,8 @@ from longship.records.files import remedy, replacing
 FORMAT = 1
 JOURNAL = "journal"
 _TITLE = b"longship journal "
-_CHECKSUM, _SIZES = struct.Struct("<I"), struct.Struct("<IQ")
+# The sizes have a checksum of their own, or a damaged one would pass for a torn end.
+_CHECKSUMS, _SIZES = struct.Struct("<II"), struct.Struct("<IQ")
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 Record = tuple[list[Any], bytes]
@@ -42,14 +43,18 @@ class JournalReader:
         if title.startswith(_TITLE) and version.isdigit() and int(version) > FORMAT:
             raise LongshipError(f"{self.path} has format {int(version)}. Upgrade Longship.")
         self.length = 0
-        while version == b"%d" % FORMAT and (record := _read(file, size)):
+        while title == b"%s%d\n" % (_TITLE, FORMAT) and (record := _read(file, size)):
             self.length = file.tell()
             yield record
-        # Only the last record can be torn.
-        if not self.length or _read(file, size):
-            raise LongshipError(
-                f"{self.path} is damaged at byte {self.length}. Copy it from the run again."
-            )
+        if not self.length:
+            raise LongshipError(f"{self.path} is damaged at its start. Start a new run.")
+        # Only the last record can be torn. A power cut may leave zeros after it.
+        while file.tell() < size and (rest := file.read(min(size - file.tell(), 1 << 20))):
+            if any(rest):
+                raise LongshipError(
+                    f"{self.path} is damaged at byte {self.length}. Restore it, or cut it there "
+                    f"with `truncate -s {self.length}`, so that all later tasks run again."
+                )
 
 
 class Journal:
@@ -95,17 +100,21 @@ class Journal:
 
 def _framed(head: list[Any], body: bytes) -> bytes:
     told = _encode(head).encode()
-    front = _SIZES.pack(len(told), len(body)) + told
-    return b"".join((_CHECKSUM.pack(zlib.crc32(body, zlib.crc32(front))), front, body))
+    sizes = _SIZES.pack(len(told), len(body))
+    checksums = _CHECKSUMS.pack(zlib.crc32(sizes), zlib.crc32(body, zlib.crc32(told)))
+    return b"".join((sizes, checksums, told, body))
 
 
 def _read(file: BinaryIO, size: int) -> Record | None:
-    if len(front := file.read(_CHECKSUM.size + _SIZES.size)) < _CHECKSUM.size + _SIZES.size:
+    """If it is not whole, this stops behind as much as is known to belong to it."""
+    if len(front := file.read(_SIZES.size + _CHECKSUMS.size)) < _SIZES.size + _CHECKSUMS.size:
         return None
-    head_size, body_size = _SIZES.unpack_from(front, _CHECKSUM.size)
+    of_sizes, of_content = _CHECKSUMS.unpack_from(front, _SIZES.size)
+    if zlib.crc32(front[: _SIZES.size]) != of_sizes:
+        return None
+    head_size, body_size = _SIZES.unpack_from(front)
     if file.tell() + head_size + body_size > size:
         file.seek(size)
         return None
     head, body = file.read(head_size), file.read(body_size)
-    checksum = zlib.crc32(body, zlib.crc32(front[_CHECKSUM.size :] + head))
-    return (json.loads(head), body) if _CHECKSUM.unpack_from(front) == (checksum,) else None
+    return (json.loads(head), body) if zlib.crc32(body, zlib.crc32(head)) == of_content else None

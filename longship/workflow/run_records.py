@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from longship.errors import PlanError
+from longship.errors import PeerFailure, PlanError
 from longship.records.report import write_report
 from longship.records.run_folder import make_run_folder, open_run_folder, unwritable
 from longship.workflow import history
@@ -76,6 +76,7 @@ class RunRecords:
         self.tenure.stop_beating()
         try:
             if not self.tenure.is_lost:
+                self.journal.flush()
                 self.journal.sync()
                 write_document(self.run_dir / STATUS, status | {"errors": run.errors[:100]})
                 write_document(self.run_dir / RESULT, document_of(run))
@@ -86,6 +87,8 @@ class RunRecords:
                 write_report(self.run_dir, {**told, "hosts": [], **more})
         except OSError as error:  # the result must still reach its user
             self._watcher.tell(str(unwritable(self.run_dir, error)))
+        except PeerFailure as failure:
+            self._watcher.tell(str(failure))
         finally:
             self.journal.close()
             self.tenure.release()
@@ -117,9 +120,10 @@ class RunRecords:
             self._check(workflow, settings)
         for spool in (self.run_dir / "logs").glob(".*"):
             with suppress(OSError):
-                spool.rename(
-                    spool.with_name(f"killed{spool.name}.log")
-                ) if spool.stat().st_size else spool.unlink()
+                if spool.stat().st_size:
+                    spool.rename(spool.with_name(f"killed{spool.name}.log"))
+                else:
+                    spool.unlink()
         return length
 
     def _save(self) -> None:

@@ -1,7 +1,6 @@
 """One life of a run, on this machine or on every machine of an MPI job."""
 
 import os
-import secrets
 import signal
 import socket
 import sys
@@ -55,7 +54,7 @@ def run_from_python(
         resume=resume,
         grace=seconds("grace", grace, zero=True),
     )
-    before = {(port := workflow._port_named(name)): port._value for name in inputs}
+    before = {port: port._value for node in workflow._walk() for port in node.inputs.values()}
     try:
         run, _ = conduct(workflow, settings, Watcher())
     finally:
@@ -92,7 +91,7 @@ def conduct(
             this_machine(socket.gethostname(), settings.workers or len(os.sched_getaffinity(0)))
         ]
         records = RunRecords(workflow, settings, machines, watcher)
-        site = Site(records.run_dir, secrets.token_hex(8), settings.grace, machines, 0, "mpiexec")
+        site = Site(records.run_dir, records.tenure.token, settings.grace, machines, 0, "mpiexec")
         runtime = LocalRuntime(site, Workshop(site, keeper, nodes))
         return supervise(records, runtime, nodes, settings, watcher, heard), True
 

@@ -5,6 +5,7 @@ Each life creates the next `.life-N` and removes the last. One whose own file ha
 
 import json
 import os
+import secrets
 import socket
 import threading
 import time
@@ -15,6 +16,7 @@ from typing import Any
 
 from longship.cluster.children import process_status
 from longship.errors import PlanError
+from longship.workflow.runtime.strays import sweep
 
 _BEAT = 1.0
 _SILENCE = 5.0  # after which a supervisor on another machine counts as dead
@@ -28,19 +30,32 @@ class Tenure:
         if holder := living_holder(run_dir):
             raise _taken(run_dir, holder)
         self._path = run_dir / f".life-{max(earlier, default=0) + 1}"
-        self._me = {"host": socket.gethostname(), **_identity(os.getpid())}
+        self.token = secrets.token_hex(8)  # which marks the processes of this life
+        self._me = {"host": socket.gethostname(), "token": self.token, **_identity(os.getpid())}
         try:
             with self._path.open("x") as file:
                 json.dump(self._me, file)
         except FileExistsError:
             raise _taken(run_dir, "another process") from None
+        except OSError:
+            with suppress(OSError):
+                self._path.unlink()
+            raise
         for path in earlier.values():
-            path.unlink(missing_ok=True)
-        self.is_lost = False
+            with suppress(FileNotFoundError):
+                if token := _parsed(path.read_bytes()).get("token"):
+                    sweep(token)  # its keeper may have been killed with it
+                path.unlink()
+        self._is_lost, self._trusted_until = False, time.monotonic() + _SILENCE / 2
         self.on_beat: Callable[[], object] = bool
         self._released = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="longship-tenure", daemon=True)
         self._thread.start()
+
+    @property
+    def is_lost(self) -> bool:
+        """A supervisor that was suspended must not write before it has looked."""
+        return self._is_lost or (time.monotonic() > self._trusted_until and not self._path.exists())
 
     def stop_beating(self) -> None:
         self._released.set()
@@ -57,9 +72,10 @@ class Tenure:
             try:
                 with self._path.open("r+") as file:
                     json.dump({**self._me, "beat": f"{time.time():.3f}"}, file)
+                self._trusted_until = time.monotonic() + _SILENCE / 2
                 self.on_beat()
             except FileNotFoundError:
-                self.is_lost = True
+                self._is_lost = True
             except OSError:  # a full disk shows when the journal is written
                 pass
 
@@ -88,7 +104,7 @@ def _lives(run_dir: Path) -> dict[int, Path]:
 
 
 def _parsed(content: bytes) -> dict[str, Any]:
-    with suppress(ValueError):  # its writer may have only just begun
+    with suppress(ValueError, TypeError):  # its writer may have only just begun
         return dict(json.loads(content))
     return {}
 

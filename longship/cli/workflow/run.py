@@ -153,7 +153,7 @@ def _conduct(
     from longship.workflow.settings import Settings, Source
     from longship.workflow.start import conduct
 
-    found, run_dir = Source(None, os.getcwd()), run_dir and run_dir.absolute()
+    found, run_dir = Source(None, os.getcwd()), run_dir and run_dir.expanduser().absolute()
     loaded: Any
     try:
         found = source()

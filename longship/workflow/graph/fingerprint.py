@@ -5,33 +5,66 @@ Never pickled bytes, which differ between two equal objects. Comments and layout
 
 import ast
 import dataclasses
+import dis
 import hashlib
 import inspect
 import sys
-import textwrap
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
+from datetime import date, time, timedelta
 from enum import Enum
 from functools import partial
 from numbers import Number
-from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType
+from pathlib import Path, PurePath
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
 
 from longship.models.shipping import is_users_own
 from longship.workflow.graph.composed import ComposedNode
+from longship.workflow.graph.functions import ScriptNode
 from longship.workflow.graph.node import Node
 from longship.workflow.graph.ports import UNSET, InPort, Link
+from longship.workflow.graph.services import Command
 
-_DEEPEST = 50
+_DEEPEST = 60
+_PLAIN = (type(None), float, str, bytes, bytearray, Number, PurePath, range, date, time, timedelta)
+_SCRIPTS = {".py", ".sh", ".bash", ".pl", ".jl", ".R"}
 
 
 def fingerprint(root: ComposedNode) -> dict[str, str]:
     """By path. The workflow's own is under the empty one."""
     digester = _Digester()
     return {node.path if node.parent else "": digester(_parts(node)) for node in root._walk()}
+
+
+def scripts_of(root: ComposedNode) -> dict[str, str]:
+    """For each command, the first of its words that names a script, with that file's digest."""
+    found: set[Path] = set()
+    for node in root._walk():
+        if isinstance(node, Command) and not node.function:
+            paths = (Path(node.cwd or "", word).absolute() for word in node.words)
+            if script := next(filter(_is_script, paths), None):
+                found.add(script)
+    return {str(script): script_digest(script) for script in sorted(found)}
+
+
+def script_digest(path: Path) -> str:
+    """Empty if it cannot be read."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return ""
+    return digest(_without_comments(content) if path.suffix == ".py" else content)
 
 
 def digest(value: object) -> str:
@@ -62,7 +95,7 @@ def _parts(node: Node) -> list[object]:
         ports,
         order,
         children,
-        node._essence(),
+        _without_comments(node.source) if isinstance(node, ScriptNode) else node._essence(),
     ]
 
 
@@ -70,95 +103,137 @@ def _value_of(port: object) -> tuple[object, ...]:
     return (port._value,) if isinstance(port, InPort) and port._value is not UNSET else ()
 
 
+def _is_script(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return path.suffix in _SCRIPTS or file.read(2) == b"#!"
+    return False
+
+
 class _Digester:
+    """It unrolls a cycle to a fixed depth, so that the order of its visits cannot matter."""
+
     def __init__(self) -> None:
-        self._code: dict[object, str] = {}
+        self._known: dict[tuple[int, int], str] = {}
+        self._opened: dict[int, tuple[object, str, list[Any]]] = {}  # which keeps each id taken
 
     def __call__(self, value: object) -> str:
-        text = self._told(value, 0)
-        return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8).hexdigest()
+        return _sum(self._told(value, 0))
 
     def _told(self, value: Any, depth: int) -> str:
-        told = partial(self._told, depth=depth + 1)
         if isinstance(value, np.generic):
-            return told(value.item())
+            value = value.item()
         if isinstance(value, int):  # whose repr has a limit
-            return f"{type(value).__name__} {value:x}"
-        if value is None or isinstance(value, str | bytes | Number | PurePath | range | Enum):
+            return f"{type(value).__name__} {int(value):x}"
+        if isinstance(value, _PLAIN) and type(value).__repr__ is not object.__repr__:
             return repr(value)
         if depth > _DEEPEST:
             return "..."
-        if isinstance(value, np.ndarray):
-            content = told(value.tolist()) if value.dtype.hasobject else _sum(value.tobytes())
-            return f"{value.dtype}{value.shape}{content}"
-        if isinstance(value, list | tuple):
-            return f"[{','.join(map(told, value))}]"
-        if isinstance(value, set | frozenset):
-            return f"{{{','.join(sorted(map(told, value)))}}}"
-        if isinstance(value, dict):
-            return told(list(value.items()))
-        if isinstance(value, partial):
-            return told([value.func, value.args, value.keywords])
-        if isinstance(value, MethodType):
-            return told([value.__func__, value.__self__])
-        if isinstance(value, FunctionType | type):
-            return self._of_code(value)
-        if id(value) in self._code:  # it refers to itself
-            return "..."
-        self._code[id(value)] = ""
-        try:
-            return told([type(value), _fields_of(value)])
-        finally:
-            del self._code[id(value)]
-
-    def _of_code(self, value: Any) -> str:
-        if value not in self._code:
-            self._code[value] = value.__qualname__
-            if _is_own(value):
-                self._code[value] = self([_source_of(value), _referents(value)])
-        return self._code[value]
+        if (key := (id(value), depth)) not in self._known:
+            if id(value) not in self._opened:
+                self._opened[id(value)] = value, *_opened(value)
+            _, title, parts = self._opened[id(value)]
+            told = [self._told(part, depth + 1) for part in parts]
+            if isinstance(value, set | frozenset | dict):
+                told.sort()
+            self._known[key] = _sum(f"{title}[{','.join(told)}]")
+        return self._known[key]
 
 
-def _sum(content: bytes) -> str:
-    return hashlib.blake2b(content).hexdigest()
+def _opened(value: Any) -> tuple[str, list[Any]]:
+    """What it is, and the values that it holds."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.hasobject or value.dtype.names:  # whose bytes are addresses or padding
+            return f"{value.dtype}{value.shape}", [value.tolist()]
+        return f"{value.dtype}{value.shape}{hashlib.blake2b(value.tobytes()).hexdigest()}", []
+    if isinstance(value, list | tuple | deque):
+        return "sequence", list(value)
+    if isinstance(value, set | frozenset):
+        return "set", list(value)
+    if isinstance(value, dict):
+        return "dict", list(value.items())
+    if isinstance(value, Enum):
+        return value.name, [value.value]
+    if isinstance(value, partial):
+        return "partial", [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType):
+        return "method", [value.__func__, value.__self__]
+    if isinstance(value, BuiltinFunctionType | np.ufunc):
+        return value.__name__, []
+    if isinstance(value, FunctionType):
+        if _is_own(value):
+            return _sum(_source_of(value.__code__)), _referents(value)
+        return value.__qualname__, [getattr(value, "__wrapped__", None)]
+    if isinstance(value, type):
+        return value.__qualname__, _members(value) if _is_own(value) else []
+    return "object", [type(value), *_fields_of(value)]
+
+
+def _sum(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8).hexdigest()
 
 
 def _is_own(value: Any) -> bool:
     module = sys.modules.get(value.__module__)
-    return value.__module__ == "__main__" or module is None or is_users_own(module)
+    return module is None or module is sys.modules["__main__"] or is_users_own(module)
 
 
-def _fields_of(value: Any) -> object:
+def _fields_of(value: Any) -> list[object]:
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    return getattr(value, "__dict__", None) if _is_own(type(value)) else None
+    if isinstance(value, SimpleNamespace) or _is_own(type(value)):
+        return [object.__getstate__(value)]
+    # Of a library's object only the class counts, and any function of the user's that it wraps.
+    held = getattr(value, "__dict__", {})
+    return [held.get("__wrapped__"), held.get("func"), held.get("pyfunc")]
 
 
-def _source_of(value: Any) -> object:
+def _members(kind: type) -> list[object]:
+    held = {k: getattr(v, "fget", getattr(v, "__func__", v)) for k, v in vars(kind).items()}
+    mine = {k: v for k, v in held.items() if k[:2] != "__" or isinstance(v, FunctionType)}
+    return [*kind.__bases__, *(each for name in sorted(mine) for each in (name, mine[name]))]
+
+
+def _without_comments(source: str | bytes) -> str | bytes:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return source
+    for node in ast.walk(tree):
+        is_scope = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+        if is_scope and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
+            del node.body[0]  # type: ignore[attr-defined]
+    return ast.unparse(tree)
+
+
+def _source_of(code: CodeType) -> str:
     with suppress(OSError, TypeError, SyntaxError):
-        if isinstance(value, FunctionType) and value.__name__ != "<lambda>":
-            return ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(value.__code__))))
-    if isinstance(value, type):
-        return value.__qualname__
+        if code.co_name != "<lambda>":
+            text = inspect.getsource(code)
+            return str(_without_comments(f"if 1:\n{text}" if text[0].isspace() else text))
     # A lambda, or a function whose text is nowhere.
-    return [
-        (code.co_code, code.co_names, [c for c in code.co_consts if not isinstance(c, CodeType)])
-        for code in codes_within(value.__code__)
-    ]
+    return digest(
+        [
+            (each.co_code, each.co_names, [c for c in each.co_consts if type(c) is not CodeType])
+            for each in codes_within(code)
+        ]
+    )
 
 
-def _referents(value: Any) -> object:
+def _referents(function: FunctionType) -> list[object]:
     """The functions, classes and constants that its code uses."""
-    if isinstance(value, type):
-        held = {k: getattr(v, "fget", getattr(v, "__func__", v)) for k, v in vars(value).items()}
-        mine = {k: v for k, v in held.items() if k[0] != "_" or isinstance(v, FunctionType)}
-        return value.__bases__, mine
-    names = sorted({name for code in codes_within(value.__code__) for name in code.co_names})
-    space: Mapping[str, Any] = value.__globals__
-    used = [space[name] for name in names if name in space and name != "__file__"]
-    for module in filter(is_users_own, list(used)):
-        used += [vars(module)[name] for name in names if name in vars(module)]
-    for cell in value.__closure__ or ():
+    codes, space = list(codes_within(function.__code__)), function.__globals__
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    used = [space[name] for name in sorted(read) if name in space and name[:2] != "__"]
+    for cell in function.__closure__ or ():
         with suppress(ValueError):  # it is still empty
             used.append(cell.cell_contents)
-    return used, value.__defaults__, value.__kwdefaults__
+    names = sorted({name for code in codes for name in code.co_names if name[:2] != "__"})
+    seen: set[ModuleType] = set()
+    for module in used:  # which grows by what is taken from the user's modules
+        if is_users_own(module) and module not in seen:
+            seen.add(module)
+            used.extend(vars(module)[name] for name in names if name in vars(module))
+    return [*used, function.__defaults__, function.__kwdefaults__]

@@ -15,12 +15,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
-from pathlib import Path
 from typing import Any, NoReturn
 
 from longship.cluster import children
 from longship.workflow.graph.node import Node
-from longship.workflow.runtime.commands import MARK
+from longship.workflow.runtime.strays import arm, brand, sweep
 from longship.workflow.runtime.wire import Site
 from longship.workflow.runtime.worker import Worker
 
@@ -63,14 +62,6 @@ class Keeper:
                 os.waitpid(self._pid, 0)
 
 
-def sweep(mark: str) -> None:
-    """Kills what a task has started here by way of a launcher, which makes it no descendant."""
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
-        with suppress(OSError):
-            if f"\0{MARK}={mark}".encode() in b"\0" + Path(f"/proc/{pid}/environ").read_bytes():
-                os.kill(pid, signal.SIGKILL)
-
-
 def _fork(work: Callable[[], None]) -> int:
     for stream in sys.stdout, sys.stderr:
         with suppress(Exception):
@@ -95,6 +86,7 @@ class _Keeper:
         self._line, self._nodes, self._agent = line, nodes, agent
         self._site: Site | None = None
         self._workers: dict[int, int] = {}  # by pid
+        self._tripwires: dict[int, socket.socket] = {}  # likewise
         self._signals, self._signal_writer = socket.socketpair()
         self._signal_writer.setblocking(False)
         signal.set_wakeup_fd(self._signal_writer.fileno(), warn_on_full_buffer=False)
@@ -141,20 +133,27 @@ class _Keeper:
     def _spawn(self, worker: int, descriptor: int) -> None:
         keeper, site = os.getpid(), self._site
         assert site
+        ours, theirs = socket.socketpair()
 
         def work() -> None:
             children.die_with(keeper)
+            brand(site.token)
+            arm(ours, theirs)  # for when the keeper and the agent are killed together
             signal.set_wakeup_fd(-1)
             for number in set(_NOTED) - {signal.SIGUSR1}:
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _NOTED)
-            for kept in self._line, self._signals, self._signal_writer:
+            for kept in self._line, self._signals, self._signal_writer, ours:
+                kept.close()
+            for kept in self._tripwires.values():
                 kept.close()
             os.set_inheritable(descriptor, False)
             Worker(site, worker, socket.socket(fileno=descriptor), self._nodes).serve()
 
         signal.pthread_sigmask(signal.SIG_BLOCK, _NOTED)
-        self._workers[_fork(work)] = worker
+        pid = _fork(work)
+        self._workers[pid], self._tripwires[pid] = worker, ours
+        theirs.close()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _NOTED)
         os.close(descriptor)
 
@@ -166,6 +165,7 @@ class _Keeper:
                 while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
                     if reaped[0] in self._workers:
                         dead.append((self._workers.pop(reaped[0]), reaped[1]))
+                        self._tripwires.pop(reaped[0]).close()
             strays = set(children.own_children()) - set(self._workers) if dead else ()
             if not strays or time.monotonic() > limit:
                 break

@@ -68,6 +68,7 @@ class Worker:
                     self._performer.prepare([self._nodes[number] for number in head[2]])
         except _Stopped:
             self._flush()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             os.kill(os.getpid(), signal.SIGTERM)
         except (BrokenPipeError, ConnectionResetError):
             pass
@@ -185,6 +186,7 @@ class Worker:
         if os.getpid() != self._pid:  # a child that the function forked, and let return
             os._exit(0)
         os.chdir(self._folder)
+        sys.stdout, sys.stderr = self._streams
         if not os.lseek(2, 0, os.SEEK_END):
             return None
         logs.publish(self._spool, label(node, order.turns))  # unless the agent has

@@ -1,5 +1,6 @@
 """An agent's workers: it gives them calls, enforces their time limits, and reports their deaths."""
 
+import os
 import select
 import signal
 import socket
@@ -11,13 +12,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from longship.cluster.children import how_it_ended
+from longship.cluster.children import CANCELLING, how_it_ended
 from longship.errors import PeerFailure
 from longship.workflow.graph.node import ElementaryNode, Node
 from longship.workflow.kernel.messages import label
 from longship.workflow.runtime import logs
 from longship.workflow.runtime.commands import call_mark
-from longship.workflow.runtime.keeper import Keeper, sweep
+from longship.workflow.runtime.keeper import Keeper
+from longship.workflow.runtime.strays import sweep
 from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, Message, Site, framed, unframed
 
 _TICK = 0.05
@@ -197,6 +199,8 @@ class Workshop:
     def _hang_up(self, worker: _Worker) -> None:
         if self._lines.pop(worker.line.fileno(), None):
             self._epoll.unregister(worker.line)
+            with suppress(OSError):  # a process that another thread has forked holds it too
+                worker.line.shutdown(socket.SHUT_RDWR)
             worker.line.close()
             worker.outgoing.clear()
             worker.kill_at = min(worker.kill_at, time.monotonic() + max(self._site.grace, 1))
@@ -255,7 +259,8 @@ class Workshop:
             name = getattr(getattr(node, "container", None), "name", None)
             title = f"its container {name}" if name else "its process"
             cause = worker.doom or f"{title} on {self._name} {how_it_ended(status)}"
-            told = cause + logs.quote(worker.log), CERTAIN if worker.doom else SIGNALLED
+            from_outside = not worker.doom and os.WTERMSIG(status) in (signal.SIGKILL, *CANCELLING)
+            told = cause + logs.quote(worker.log), SIGNALLED if from_outside else CERTAIN
             self._news.append((("failed", call, worker.began, time.time(), *told), b""))
         with suppress(OSError):
             logs.spool_of(self._site, worker.number).unlink()

@@ -1,0 +1,283 @@
+"""Schemas give the results that their text implies."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from numpy.polynomial import chebyshev
+from support.schemas import link, node, order, parameter, run, value, write
+
+from longship.errors import PlanError
+from longship.workflow.loading import load
+
+pytestmark = pytest.mark.timeout(60)
+EXAMPLE = Path(__file__).parents[2] / "jobs" / "13_schema.xml"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def test_the_commands_use_the_schemas_own_names(workstation):
+    words = "longship", "workflow"
+    checked = json.loads(workstation.run(*words, "check", EXAMPLE, "--json").stdout)
+    assert checked["ok"] and not checked["warnings"]
+    assert checked["nodes"] == ["given", "each", "each.square", "total"]
+    assert {"from": "each", "to": "each.square", "name": "evalSamples -> x"} in checked["edges"]
+    ran = workstation.run(*words, "run", EXAMPLE, "--json", "--input", "given.xs=[3, 4]")
+    nodes = json.loads(ran.stdout)["nodes"]
+    assert nodes["total"] == {"state": "DONE", "outputs": {"total": 25.0}}
+    assert list(nodes["each"]["outputs"]) == ["evalSamples"]
+    assert EXAMPLE.read_text() in (EXAMPLE.parents[1] / "docs" / "yacs.md").read_text()
+
+
+def test_types_and_values(tmp_path):
+    point = (
+        "<struct><member><name>at</name>" + value([1, 2.5]) + "</member><member><name>on</name>"
+        "<value><boolean>true</boolean></value></member></struct>"
+    )
+    ran = run(
+        tmp_path,
+        '<type name="real" kind="double"/><sequence name="reals" content="real"/>',
+        '<struct name="geo/point"><member name="at" type="reals"/><member name="on" type="bool"/>',
+        '</struct><objref name="mesh"/><objref name="fine"><base>mesh</base></objref>',
+        '<objref name="pyobj" id="python:obj:1.0"/><objref name="file" id="file"/>',
+        node("a", "m = {1}; n = 3; b = n > 2", gives="m:fine n:int b:int"),
+        node("b", "all = m, n, p, s, f, o", "m:mesh n:real p:geo/point s:string f:file o:pyobj",
+             "all:pyobj"),
+        link("a.m", "b.m"),
+        link("a.n", "b.n"),
+        parameter("b.p", point),
+        parameter("b.s", "<string> a &lt; é </string>"),
+        parameter("b.f", "<objref>in.dat</objref>"),
+        parameter("b.o", "<objref>(lp0\nI7\naVx\np1\na.</objref>"),
+        parameter("b.m", "<objref>IOR:00</objref>"),
+    )  # fmt: skip
+    expected = {1}, 3.0, {"at": [1.0, 2.5], "on": True}, " a < é ", "in.dat", [7, "x"]
+    assert repr(ran["b"]["all"]) == repr(expected)
+    assert repr(ran["a"]["b"]) == "1"
+
+
+def test_a_clone_and_back_links_give_a_recurrence(tmp_path):
+    step = node(
+        "one", "c = 2 * x * b - a; b2 = b", "a:double b:double x:double", "c:double b2:double"
+    )
+    ran = run(
+        tmp_path,
+        link("loop.pair.two.c", "loop.pair.one.b", control=False),  # before the nodes and the order
+        '<forloop name="loop" nsteps="3"><bloc name="pair">',
+        step,
+        parameter("one.x", 0.3),
+        '<node name="two" type="one"/>',
+        link("one.b2", "two.a", control=False),
+        link("one.c", "two.b", control=False),
+        order("one", "two"),
+        "</bloc>",
+        "<datalink><fromnode>pair</fromnode><fromport>two.b2</fromport>",
+        "<tonode>pair.one</tonode><toport>a</toport></datalink></forloop>",
+        parameter("loop.pair.one.a", 1),
+        parameter("loop.pair.one.b", 0.3),
+    )
+    assert ran["loop.pair.two"]["c"] == pytest.approx(chebyshev.chebval(0.3, [0] * 7 + [1]))
+
+
+def test_a_cloned_bloc_has_its_own_links_and_globals(tmp_path):
+    counter = "n = 0\ndef f(x):\n  global n\n  n += x\n  return n"
+    ran = run(
+        tmp_path,
+        '<forloop name="a" nsteps="4">',
+        node("sum", counter, "i:int", "n:int", function="f"),
+        link("a.index", "sum.i", control=False),
+        '</forloop><node name="b" type="a"/>',
+        parameter("b.nsteps", 5),
+    )
+    assert (ran["a.sum"]["n"], ran["b.sum"]["n"]) == (6, 10)
+
+
+def test_any_global_of_a_function_lasts_and_its_code_waits_for_the_run(tmp_path):
+    code = (
+        "import itertools\nopen('loaded', 'a').write('x')\nturns = itertools.count(1)\n"
+        "def f(first, second):\n  turn = next(turns)\n  return first - second, turn, turn < 6"
+    )
+    lines = (
+        '<while name="w">',
+        node("f", code, "b:int a:int", "b:int turn:int more:bool", function="f"),
+        link("f.b", "f.b"),
+        link("f.more", "w.condition"),
+        "</while>",
+        parameter("w.f.b", 100),
+        parameter("w.f.a", 7),
+        parameter("w.condition", "<boolean>1</boolean>"),
+    )
+    assert load(write(tmp_path, *lines), {}).check() == []
+    assert not (tmp_path / "loaded").exists()
+    assert run(tmp_path, *lines)["w.f"] == {"b": 58, "turn": 6, "more": False}
+    assert (tmp_path / "loaded").read_text() == "x"
+
+
+def test_a_switch_inside_nested_foreach_loops(tmp_path):
+    cases = {'case id="-1"': "y = -x * k", 'case id="3"': "y = 0", "default": "y = x * k"}
+    paths = [f"rows.cells.b.s.{prefix}_n" for prefix in ("p-1", "p3", "default")]
+    ran = run(
+        tmp_path,
+        '<foreachdyn name="rows" type="intvec"><foreach name="cells" nbranch="2" type="int">',
+        f"<initnode>{node('init', 'k = 10', gives='k:int')}</initnode>",
+        '<bloc name="b"><switch name="s">',
+        *(
+            f"<{tag}>{node('n', code, 'x:int k:int', 'y:int')}</{tag.split()[0]}>"
+            for tag, code in cases.items()
+        ),
+        "</switch></bloc>",
+        f"<finalizenode>{node('last', 'k += 1', 'k:int', 'k:int')}</finalizenode>",
+        link("init.k", "last.k", control=False),
+        "</foreach></foreachdyn>",
+        '<outnode name="out"><parameter name="ys" type="seqintvec"/></outnode>',
+        link("rows.evalSamples", "rows.cells.SmplsCollection"),
+        link("rows.cells.SmplPrt", "rows.cells.b.s.select"),
+        *(link("rows.cells.evalSamples", f"{path}.x") for path in paths),
+        *(link("rows.cells.init.k", f"{path}.k", control=False) for path in paths),
+        *(link(f"{path}.y", "out.ys") for path in paths),
+        parameter("rows.SmplsCollection", [[-1, 2], [], [3, 5, -1]]),
+    )
+    assert ran["out"] == {"ys": [[10, 20], [], [0, 50, 10]]}
+    assert ran["rows.cells.last"] == {"k": 11}
+
+
+def test_containers(tmp_path):
+    def remote(name, container, tag="remote"):
+        code = "import os\nat = os.getpid(), os.getcwd()"
+        return node(name, code, gives="at:pyobj", tag=tag, more=f'<load container="{container}"/>')
+
+    ran = run(
+        tmp_path,
+        '<container name="one"><property name="workingdir" value="there"/></container>',
+        remote("a", "one"),
+        remote("b", "one", "sinline"),
+        remote("c", "DefaultContainer"),
+        remote("d", "one", "inline"),
+        '<server name="e"><loadcontainer>one</loadcontainer><method>f</method><script>',
+        "<code>import os</code><code>def f():</code><code> return os.getpid(), os.getcwd()</code>",
+        '</script><outport name="at" type="pyobj"/></server>',
+    )
+    a, b, c, d, e = (ran[name]["at"] for name in "abcde")
+    assert a == b == e and len({a[0], c[0], d[0], os.getpid()}) == 4
+    assert (a[1], c[1], d[1]) == (str(tmp_path / "there"), str(tmp_path), str(tmp_path))
+
+
+def test_data_nodes_and_disabled_ones(tmp_path):
+    (tmp_path / "beside_the_schema.py").write_text("WORD = 'hi'")
+    code = "\n    from beside_the_schema import WORD\n    open(f, 'w').write(WORD * n)\n  "
+    ran = run(
+        tmp_path,
+        f'<datanode name="in"><parameter name="n" type="int">{value(1)}</parameter>',
+        f'<parameter name="f" type="file">{value("<objref>a.txt</objref>")}</parameter></datanode>',
+        node("write", code, "f:file n:int", "f:file"),
+        '<outnode name="out" ref="out.json"><parameter name="f" type="file" ref="b.txt"/>',
+        '<parameter name="n" type="double"/></outnode>',
+        node("off", "1 / 0", "x:int").replace(">", ' state="disabled">', 1),
+        node("after", "1 / 0"),
+        order("off", "after"),
+        *(link(*pair) for pair in [("in.f", "write.f"), ("in.n", "write.n"), ("in.n", "out.n")]),
+        link("write.f", "out.f"),
+        texts={"in.n": "2"},
+    )
+    assert (tmp_path / "b.txt").read_text() == "hihi"
+    assert json.loads((tmp_path / "out.json").read_text())["values"] == {"f": "b.txt", "n": 2.0}
+    assert ran.nodes["off"].state == ran.nodes["after"].state == "DISABLED"
+
+
+def test_a_failure_gives_its_line_in_the_schema(tmp_path):
+    ran = run(
+        tmp_path,
+        '<inline name="a"><function name="f">',
+        "<code>def f():</code>",
+        "<!-- lines need not follow each other -->",
+        "<code>  x = 0</code><code>  return 1 / x</code>",
+        "</function></inline>",
+        node("b", gives="y:int"),
+        check=False,
+    )
+    told = "\n".join(ran.errors)
+    assert "ZeroDivisionError" in told and "schema.xml:5, in f" in told
+    assert "no value for the output y" in told
+
+
+BISECTION = """
+import SALOMERuntime
+print("a plug-in may talk")
+
+class Types:
+    def getTCForIn(self):
+        return SALOMERuntime.getSALOMERuntime().getTypeCode("double")
+    getTCForOut = getTCForAlgoResult = getTCForIn
+    def getTCForAlgoInit(self):
+        return SALOMERuntime.getSALOMERuntime().getTypeCode("dblevec")
+    def setPool(self, pool):
+        self.samples = pool
+    def initialize(self, input):
+        self.ends = [input[i].getDoubleValue() for i in range(input.size())]
+    def narrow(self):
+        is_above = self.samples.getCurrentOutSample().getDoubleValue() > 0
+        self.ends[is_above] = self.samples.getCurrentInSample().getDoubleValue()
+    def getAlgoResult(self):
+        return SALOMERuntime.getSALOMERuntime().createAnyPyObject(self.ends[0])
+
+class stepwise(Types, SALOMERuntime.OptimizerAlgSync):
+    def __init__(self):
+        SALOMERuntime.OptimizerAlgSync.__init__(self, None)
+    def start(self):
+        self.samples.pushInSample(0, sum(self.ends) / 2)
+    def takeDecision(self):
+        self.narrow()
+        if self.samples.getCurrentId() < 19:
+            self.samples.pushInSample(self.samples.getCurrentId() + 1, sum(self.ends) / 2)
+
+class looping(Types, SALOMERuntime.OptimizerAlgASync):
+    def startToTakeDecision(self):
+        for turn in range(20):
+            self.samples.pushInSample(turn, sum(self.ends) / 2)
+            self.signalMasterAndWait()
+            self.narrow()
+        self.samples.destroyAll()
+"""
+
+
+@pytest.mark.parametrize("entry", ["stepwise", "looping"])
+def test_a_plug_in_written_for_salome(tmp_path, entry, capsys):
+    lines = (
+        f'<optimizer name="o" nbranch="2" lib="bisection.py" entry="{entry}">',
+        node("f", "y = x * x - 2", "x:double", "y:double"),
+        "</optimizer>",
+        link("o.evalSamples", "o.f.x"),
+        link("o.f.y", "o.evalResults", control=False),
+        parameter("o.algoInit", [1, 2]),
+    )
+    (tmp_path / "bisection.py").write_text(BISECTION)
+    assert run(tmp_path, *lines)["o"]["algoResults"] == pytest.approx(2**0.5, abs=2**-20)
+    assert not capsys.readouterr().out and "SALOMERuntime" not in sys.modules
+    (tmp_path / "bisection.py").write_text(BISECTION.replace("> 0", ">= 0.0"))
+    with pytest.raises(PlanError, match="changed"):
+        run(tmp_path, *lines, resume=True)
+
+
+def test_a_resume_keeps_globals_and_sees_changed_code(tmp_path):
+    code = (
+        "import os, signal, time\nseen = []\ndef note(i):\n  seen.append(i)\ndef f(i):\n"
+        "  if i == 2 and not os.path.exists('stopped'):\n    open('stopped', 'w')\n"
+        f"    os.kill({os.getpid()}, signal.SIGTERM)\n    time.sleep(30)\n"
+        "  note(i)\n  return seen"
+    )
+
+    def lines(code):
+        body = node("f", code, "i:int", "seen:intvec", function="f")
+        return f'<forloop name="l" nsteps="4">{body}</forloop>', link("l.index", "l.f.i")
+
+    assert run(tmp_path, *lines(code), check=False, grace=0).state == "CANCELLED"
+    with pytest.raises(PlanError, match="changed"):
+        run(tmp_path, *lines(code.replace("append(i)", "append(-i)")), resume=True)
+    resumed = run(tmp_path, "<!-- moved down -->", *lines(code + " # said"), resume=True)
+    assert resumed["l.f"] == {"seen": [0, 1, 2, 3]}

@@ -82,8 +82,9 @@ class Engine:
                 self._journal.flush()
                 return state, None
             if now >= next_tick:
+                spent = time.thread_time()  # so that being preempted does not freeze the display
                 self._look_up()
-                next_tick = now + max(_TICK, 50 * (time.monotonic() - now))
+                next_tick = now + max(_TICK, 50 * (time.thread_time() - spent))
             wait = min(self._timers[0][0] - now, _TICK) if self._timers else _TICK
             is_ready = flights.scheduler.waiting and not (flights.legs or self._halt)
             for message in self._runtime.poll(0 if is_ready else max(wait, 0)):

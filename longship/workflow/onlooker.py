@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from longship.workflow.runtime.logs import file_name
 from longship.workflow.tenure import living_holder
 
 KILLED = "KILLED"  # it says that it runs, and its supervisor is gone
-_AFTER_PATH = re.compile(r"(\[\d+\])*(~\d+)?\.log$")
+_LAST_MARK = re.compile(r"(\[\d+\]|~\d+)$")  # in a log's name, a turn or an attempt
 
 
 def status_of(run_dir: Path) -> dict[str, Any]:
@@ -25,9 +26,9 @@ def status_of(run_dir: Path) -> dict[str, Any]:
         status = _status(run_dir)  # it may have ended meanwhile
         if status["state"] == RUNNING:
             _mark_killed(status)
-    logs = _logs(run_dir)
+    logs = _logs(run_dir, map(file_name, status["nodes"]))
     for path, node in status["nodes"].items():
-        names = logs.get(_AFTER_PATH.sub("", f"{file_name(path)}.log"), [])
+        names = logs[file_name(path)]
         last = max(names, key=lambda name: (len(name), name), default=None)
         node.update(logs=len(names), log=last and f"logs/{last}")
     return {**status, "alive": bool(holder), "supervisor": holder, "run_dir": str(run_dir)}
@@ -54,11 +55,14 @@ def _mark_killed(status: dict[str, Any]) -> None:
         node.update(running=0, state=KILLED if node["state"] == RUNNING else node["state"])
 
 
-def _logs(run_dir: Path) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
+def _logs(run_dir: Path, stems: Iterable[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {stem: [] for stem in stems}
     with suppress(OSError):
         for name in os.listdir(run_dir / "logs"):
-            found.setdefault(_AFTER_PATH.sub("", name), []).append(name)
+            stem = name.removesuffix(".log")
+            while stem not in found and (mark := _LAST_MARK.search(stem)):
+                stem = stem[: mark.start()]
+            found.get(stem, []).append(name)
     return found
 
 

@@ -17,7 +17,7 @@ from longship.cli.workflow.summary import summarise
 from longship.workflow import ForEachLoop, ForLoop, Workflow
 from longship.workflow.journal import Journal
 
-NAME = "<b>a/b & [c]"
+NAME = "<b>a/b & [1]"
 WAITING = """
 import os, time
 from longship.workflow import ForEachLoop, Workflow

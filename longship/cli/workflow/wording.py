@@ -38,7 +38,7 @@ def chief_nodes(status: Status, limit: int) -> dict[str, Status]:
 
 
 def logs(node: Status) -> str:
-    return str(node["log"] or "") + f" and {node['logs'] - 1:,} more" * (node["logs"] > 1)
+    return f"{node['log']} and {node['logs'] - 1:,} more" if node["logs"] > 1 else node["log"] or ""
 
 
 def resume_command(run_dir: object) -> str:

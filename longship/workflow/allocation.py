@@ -64,7 +64,7 @@ def conduct_across(
         else:
             site = replace(site, machine=crew.agents.rank)
             crew.others.append(line := crew.agents.Dup())  # the courier has the other
-            runtime = MpiRuntime(site, Workshop(site, keeper, nodes), voyage, line)
+            runtime = MpiRuntime(site, Workshop(site, keeper, nodes), voyage, line, heard)
             if records:
                 run = supervise(records, runtime, nodes, settings, watcher, heard)
             else:

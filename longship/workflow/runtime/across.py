@@ -1,6 +1,7 @@
 """The runtime of an allocation. Its agents speak over MPI, and the first is the supervisor."""
 
 import select
+import signal
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -23,7 +24,9 @@ _LARGEST_PIECE = 2**28  # MPI counts in an int
 
 
 class MpiRuntime(LocalRuntime):
-    def __init__(self, site: Site, workshop: Workshop, voyage: Voyage, agents: "Intracomm") -> None:
+    def __init__(
+        self, site: Site, workshop: Workshop, voyage: Voyage, agents: "Intracomm", heard: list[int]
+    ) -> None:
         super().__init__(site, workshop)
         self._voyage, self._agents, self._mpi = voyage, agents, load_mpi()
         self._outgoing: dict[int, list[bytes]] = defaultdict(list)
@@ -32,7 +35,7 @@ class MpiRuntime(LocalRuntime):
         self._receiving: dict[int, list[tuple[Request, bytearray]]] = defaultdict(list)
         self._status = self._mpi.Status()
         self._busy_at = self._checked_at = time.monotonic()
-        self._has_ended = False
+        self._has_ended, self._heard = False, heard
         self._readable = [workshop.fileno()]
         abandoned.append(self)  # until `drain`, MPI may touch its buffers
 
@@ -56,7 +59,9 @@ class MpiRuntime(LocalRuntime):
                 news.append((head, body))
         for head, body in remote:
             self._has_ended |= head[0] == "end"
-            if head[0] == "stream" or self.site.machine:
+            if head[0] == "warned":
+                self._heard.append(signal.SIGUSR1)
+            elif head[0] == "stream" or self.site.machine:
                 self.workshop.obey(head, body)
             else:
                 news.append((head, body))
@@ -72,6 +77,9 @@ class MpiRuntime(LocalRuntime):
         """On each agent but the supervisor."""
         try:
             while not self._has_ended:
+                if signal.SIGUSR1 in self._heard:
+                    self._heard.remove(signal.SIGUSR1)
+                    self.send(0, ("warned",))
                 self.poll(_LONGEST_PAUSE)
         except PeerFailure as failure:
             self.fail(str(failure))

@@ -10,7 +10,9 @@ import pytest
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["workflows.md", "optimiser.md"])
+@pytest.mark.parametrize(
+    "page", ["workflows.md", "optimiser.md", "workflow-services.md", "streams.md"]
+)
 def test_its_examples_run(page, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)
     assert examples

@@ -224,7 +224,12 @@ def test_a_gang_is_torn_down_and_other_work_goes_on(tmp_path):
     workflow.add(FunctionNode(lambda: 7, "independent", cores=3))
     run = workflow.run(run_dir=tmp_path / "run", workers=3, grace=0.5, check=False)
     states = {path: node.state for path, node in run.nodes.items()}
-    assert states == dict(writer="FAILED", reader="ERROR", tidy="FAILED", independent="DONE")
+    assert states == {
+        "writer": "FAILED",
+        "reader": "ERROR",
+        "tidy": "FAILED",
+        "independent": "DONE",
+    }
     (error,) = run.errors
     assert all(part in error for part in ("reader", "diverged", "the residual is 1e30"))
     assert (tmp_path / "tidied").exists()

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -68,6 +69,41 @@ def test_a_sum_of_steps_meets_their_product(tmp_path):
     assert read_by(write, read, tmp_path) == list(range(1000))
 
 
+def test_rounding_is_forgiven_at_the_first_stamp_and_at_zero(tmp_path):
+    def read(into: InStream[int]):
+        return [into.read(time=-0.3), into.read(time=0)]
+
+    times = -0.3 + 1e-15 + np.cumsum([0, 0.1, 0.1, 0.1, 0.1])
+    write = writing(*((n, {"time": t}) for n, t in enumerate(times)))
+    assert read_by(write, read, tmp_path) == [0, 3]
+
+
+def test_a_read_between_two_stamps_does_not_swallow_the_later(tmp_path):
+    def read(into: InStream):
+        return into.read(time=1.5), into.read(), into.read(time=2.5), list(into)
+
+    assert read_by(writing(*TIMES), read, tmp_path) == ("a", "b", "b", [(3, "c")])
+
+
+def test_interpolation_keeps_a_mask(tmp_path):
+    def read(into: InStream[np.ndarray]):
+        return into.read(time=1).tolist()
+
+    write = writing(*((np.ma.masked_less([t, -999], 0), {"time": t}) for t in (0, 4)))
+    assert read_by(write, read, tmp_path, interpolation="linear") == [1, None]
+
+
+def test_threads_may_share_a_stream(tmp_path):
+    def write(out: OutStream) -> None:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(out.write, (np.full(100_000, n) for n in range(40))))
+
+    def read(into: InStream):
+        return sorted(int(value.mean()) for _, value in into)
+
+    assert read_by(write, read, tmp_path, capacity="2MiB") == list(range(40))
+
+
 def test_each_reader_takes_what_it_wants(tmp_path):
     def write(out: OutStream[int]) -> None:
         for n in range(50):
@@ -113,7 +149,8 @@ def test_a_writer_is_never_further_ahead_than_the_capacity(tmp_path):
 def test_arrays_arrive_as_they_were_written_though_larger_than_the_capacity(tmp_path):
     def arrays():
         large = np.arange(3_000_000.0).reshape(1000, -1)
-        return [large, large.T, large[::7, ::3], np.float32([1, 2]), np.zeros((0, 3))]
+        frozen = np.frombuffer(b"abc", np.uint8)
+        return [frozen, large, large.T, large[::7, ::3], np.float32([1, 2]), np.zeros((0, 3))]
 
     def write(out: OutStream[np.ndarray]) -> None:
         for array in arrays():
@@ -139,6 +176,9 @@ TIMES = [("a", {"time": 1}), ("b", {"time": 2}), ("c", {"time": 3})]
         ([("a", {"time": np.nan})], [], "either a finite time or a whole iteration"),
         (TIMES, [{"time": 4}], "ended at time 3, before time 4"),
         ([], [{}], "ended empty"),
+        (TIMES, [{"time": 0}], "begins at time 1, after time 0"),
+        ([(lambda: 0, {})], [{}], "the value for the stream out cannot leave the process"),
+        ([([0, [0]], {"time": t}) for t in (0, 2)], [{"time": 1}], "cannot be interpolated"),
         (TIMES, [{"time": 3}, {"time": 1}], "has no time 1. It has come to time 3"),
         (TIMES, [{"iteration": 9}], "has stamps like time 1"),
         (TIMES, [{"time": 1.5}], "cannot be interpolated"),

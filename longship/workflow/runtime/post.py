@@ -1,5 +1,6 @@
 """Carries the streams of one call, and tells the supervisor when that call is blocked."""
 
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,7 @@ class Post:
         self._ends: dict[tuple[int, tuple[str, str]], End] = {}
         self._sent: Counter[int] = Counter()  # by the peer's call
         self._received: Counter[int] = Counter()
+        self.turn = threading.Lock()
         self.streams: dict[str, Any] = {}
         for name, port in node.streams.items():
             ends = [self._end_of(link, node) for link in port.links]

@@ -95,4 +95,4 @@ def as_json(value: Any, *, whole: bool = False, within: tuple[int, ...] = ()) ->
         return {str(key): inner(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return list(map(inner, value))
-    return reprlib.repr(value)
+    return str(value) if whole else reprlib.repr(value)

@@ -98,3 +98,14 @@ def test_a_coupled_run_fails_with_the_cause_in_its_report(workstation):
     assert "output 'y' is inf" in errors["driver_fails"]
     for name, error in errors.items():
         assert error.startswith(read_report(folder / "run/tasks" / name / "run")["cause"])
+
+
+def test_a_function_with_an_input_for_its_environment_and_one_that_exits(workstation):
+    source = """
+told = MpiProgram(lambda: os.environ["N"], "told", ranks=1, inputs={"n": int}, env={"N": "{n}"})
+workflow.add(told, n=3)
+workflow.add(MpiProgram(lambda: sys.exit(0), "exits", ranks=1))
+"""
+    outputs, errors = run(workstation, source)
+    assert outputs["told"] == {"result": "3"}
+    assert errors == {"exits": "rank 0 exited inside the function. It must return."}

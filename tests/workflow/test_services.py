@@ -5,9 +5,12 @@ import os
 import signal
 import sys
 import time
+from datetime import date
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from longship import PlanError
@@ -20,6 +23,7 @@ from longship.workflow import (
     ForLoop,
     FunctionNode,
     MpiProgram,
+    OutStream,
     Retry,
     ServiceNode,
     Workflow,
@@ -187,6 +191,41 @@ def test_a_commands_words_stay_text(tmp_path):
     assert not (tmp_path / "hit").exists()
 
 
+def test_values_become_whole_words(tmp_path):
+    inputs = {"n": 7, "row": np.arange(2), "pair": (0.5, "a"), "day": date(2020, 1, 2)}
+    words = [
+        "printf",
+        "%s|",
+        "case{n:03d}",
+        "{n:.1f}",
+        "${n}",
+        "{n: .x}",
+        "{row}",
+        "{pair}",
+        "{day}",
+    ]
+    workflow = Workflow()
+    command = Command(words, inputs=dict.fromkeys(inputs, object), outputs={"stdout": str})
+    workflow.add(command, **inputs)
+    printed = workflow.run(run_dir=tmp_path)["printf"]["stdout"]
+    assert printed == "case007|7.0|${n}|{n: .x}|0|1|0.5|a|2020-01-02|"
+
+
+def test_a_command_knows_its_cwd_and_cannot_replace_its_stdout(tmp_path):
+    code = """import os; print(os.environ["PWD"])
+open(os.environ["LONGSHIP_OUTPUTS"], "w").write('{"x": 1, "stdout": "other"}')"""
+    outputs = {"x": int, "stdout": str}
+    command = Command([sys.executable, "-c", code], "c", cwd=tmp_path, outputs=outputs)
+    assert in_turn(command).run(run_dir=tmp_path / "run")["c"]["stdout"] == f"{tmp_path}\n"
+
+
+def test_a_decorated_method_has_no_port_for_self():
+    class Table:
+        look_up = cache(lambda self, key: key)
+
+    assert list(ServiceNode(ComponentInstance(Table), "look_up").inputs) == ["key"]
+
+
 def test_a_commands_files_folder_and_variables(tmp_path):
     script = """printf '{"given": %s, "told": "%s"}' "$(cat "$LONGSHIP_INPUTS")" \
         "$PWD $CASE $OMP_NUM_THREADS" >"$LONGSHIP_OUTPUTS"; : >"$LONGSHIP_TASK_DIR/mesh" """
@@ -212,13 +251,31 @@ def test_each_failure_of_a_command_has_its_cause(tmp_path):
     def writing(text):
         return Command(["sh", "-c", 'echo "$0" >"$LONGSHIP_OUTPUTS"', text], outputs={"x": int})
 
+    def script(name, text, mode=0o755):
+        (tmp_path / name).write_bytes(text)
+        (tmp_path / name).chmod(mode)
+        return Command([tmp_path / name])
+
+    def given(words, value):
+        command = Command(words, inputs={"n": object})
+        command["n"].set(value)
+        return command
+
     orphan = f"setsid sleep 600 & echo $! >{tmp_path}/pid; wait"
     causes = {
         "exited with status 3": Command(["sh", "-c", "exit 3"]),
         "| no mesh": Command(["sh", "-c", "echo no mesh >&2; false"]),
         "| on stdout": Command(["sh", "-c", "echo on stdout; false"], outputs={"stdout": str}),
         "killed by SIGKILL": Command(["sh", "-c", "kill -KILL $$"]),
-        "no-such-program cannot be run": Command(["no-such-program"]),
+        "'no-such-program' is not a program": Command(["no-such-program"]),
+        "'ls -l' is one word": Command(["ls -l"]),
+        "chmod +x": script("plain", b"#!/bin/sh\n", 0o644),
+        "Windows line endings": script("windows", b"#!/bin/sh\r\n"),
+        "needs a first line": script("bare", b"true\n"),
+        "interpreter is missing": script("foreign", b"#!/no/such/shell\n"),
+        "read large inputs from": given(["echo", "{n}"], "x" * 3_000_000),
+        "{n} is empty": given(["{n}"], []),
+        "{n:03d} cannot format a float": given(["echo", "{n:03d}"], 0.5),
         "which is no folder": Command(["true"], cwd=tmp_path / "none"),
         "it wrote no outputs": Command(["true"], outputs={"x": int}),
         "is not JSON": writing("x = 1"),
@@ -242,6 +299,16 @@ def test_each_failure_of_a_command_has_its_cause(tmp_path):
     [
         (lambda: Command("ls -l"), "a list of strings"),
         (lambda: Command(["ls"], env={"N": 1}), "must be strings"),
+        (lambda: Command(["ls"], env=["N=1"]), "`env` must be like"),
+        (lambda: Command(["ls"], cwd=3), "must be a folder's path"),
+        (lambda: Command(["ls"], outputs={"out": OutStream[int]}), "can have a stream"),
+        (lambda: MpiProgram(["mpiexec", "-n", "2", "a"], ranks=2), "leave out mpiexec"),
+        (lambda: CoupledRun(["a"], ranks=1, programmes=abs), "is a Programme, or"),
+        (lambda: ComponentInstance(Tally, keywords={"totl": 1}), "cannot be made .* 'totl'"),
+        (lambda: ComponentInstance(Tally, [], [1]), "must be in a dictionary"),
+        (lambda: ComponentInstance(Tally, container="c"), "a container is like"),
+        (lambda: ServiceNode(ComponentInstance(Tally), Tally.add), "by its name"),
+        (lambda: ServiceNode(ComponentInstance(Tally, [Workflow().input("n")]), "add"), "plain"),
         (lambda: ComponentInstance(Tally()), "a component is a class"),
         (lambda: ServiceNode(ComponentInstance(Tally), "sum"), "It has add, stumble"),
         (lambda: MpiProgram(["a"], ranks=2, nodes=3), "cannot fill"),

@@ -1,6 +1,8 @@
 """Containers, and the component instances that live in them."""
 
+import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -51,6 +53,17 @@ class ComponentInstance:
             raise PlanError(f"a component is a class, not {component!r}. Its container makes it.")
         if not isinstance(arguments, list | tuple):
             raise PlanError(f"the arguments of {component.__name__} must be in a list")
+        if not isinstance(keywords, Mapping | None):
+            raise PlanError(f"the keywords of {component.__name__} must be in a dictionary")
+        if not isinstance(container, Container | None):
+            raise PlanError(f'a container is like Container("name"), not {container!r}')
+        try:
+            with suppress(ValueError):  # a compiled class may have no signature
+                inspect.signature(component).bind(*arguments, **keywords or {})
+        except TypeError as error:
+            raise PlanError(
+                f"{component.__name__} cannot be made from its `arguments` and `keywords`: {error}"
+            ) from None
         self.component, self.arguments, self.keywords = component, arguments, dict(keywords or {})
         self.name = name or component.__name__
         self.container = container or Container(self.name)

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
 from longship.errors import PlanError
@@ -10,10 +10,13 @@ from longship.plan.options import checked_options
 from longship.plan.programme import Programme
 from longship.workflow.graph.deployment import ComponentInstance
 from longship.workflow.graph.functions import PythonCall, name_of
-from longship.workflow.graph.node import ElementaryNode, TaskOptions, listed, positive
+from longship.workflow.graph.node import ElementaryNode, Node, TaskOptions, listed, positive
+from longship.workflow.graph.ports import Port
+from longship.workflow.streams import InStream, OutStream
 
 Words = Sequence[str | os.PathLike[str]]
 Ports = Mapping[str, object] | None
+_LAUNCHERS = {"mpiexec", "mpirun", "srun"}
 _FOR_THE_RUN = {"timeout", "grace", "startup_timeout", "stall_limit", "profile_every"}
 _FOR_THE_RUN |= {"receive_budget", "context_budget", "capture_limit"}
 
@@ -32,14 +35,26 @@ class ServiceNode(ElementaryNode):
     ) -> None:
         if not isinstance(instance, ComponentInstance):
             raise PlanError(f"a ServiceNode needs a ComponentInstance, not {instance!r}")
-        if options.setdefault("container", instance.container) is not instance.container:
+        if not isinstance(method, str):
+            raise PlanError(f'give the method of {instance.name} by its name, like "solve"')
+        given = *instance.arguments, *instance.keywords.values()
+        if any(isinstance(each, Node | Port) for each in given):
+            raise PlanError(
+                f"{instance.name} is made from plain values. Pass an output to one of its methods."
+            )
+        if options.get("container") not in (None, instance.container):
             raise PlanError(f"{method} runs in the container of {instance.name}. Name it there.")
+        options["container"] = instance.container
         super().__init__(name, method, **options)
         self.instance, self.method = instance, method
         if not callable(function := getattr(instance.component, method, None)):
-            known = (each for each in dir(instance.component) if not each.startswith("_"))
+            members = inspect.getmembers(instance.component, callable)
+            known = (each for each, _ in members if not each.startswith("_"))
             raise PlanError(f"{instance.name} has no method {method!r}. It has {listed(known)}.")
-        unbound = inspect.isfunction(inspect.getattr_static(instance.component, method))
+        defined = inspect.getattr_static(instance.component, method)
+        unbound = hasattr(defined, "__get__") and not isinstance(
+            defined, staticmethod | classmethod
+        )
         self._call = PythonCall(self, function, outputs, unbound=unbound)
 
     def _essence(self) -> tuple[object, ...]:
@@ -73,10 +88,16 @@ class Command(ServiceNode):
             raise PlanError(f'a command is a list of strings, like ["ls", "-l"], not {words!r}')
         self.words = [os.fspath(word) for word in words]
         ElementaryNode.__init__(self, name, os.path.basename(self.words[0]) or "command", **options)
+        if not isinstance(cwd, str | os.PathLike | None):
+            raise PlanError(f"{self.name}: `cwd` must be a folder's path, not {cwd!r}")
+        if not isinstance(env, Mapping | None):
+            raise PlanError(f'{self.name}: `env` must be like {{"NAME": "value"}}, not {env!r}')
         self.cwd, self.env = cwd and os.fspath(cwd), dict(env or {})
         if not all(isinstance(text, str) for pair in self.env.items() for text in pair):
             raise PlanError(f"{self.name}: the names and values of `env` must be strings")
         self._declare(inputs, outputs)
+        if any(port.type.python in (InStream, OutStream) for port in self._ports()):
+            raise PlanError(f"{self.name}: only a function or a method can have a stream")
 
     def _essence(self) -> tuple[object, ...]:
         return self.words, self.cwd, self.env, self.function
@@ -109,6 +130,8 @@ class MpiProgram(Command):
             super().__init__(
                 program, name, inputs=inputs, outputs=outputs, cwd=cwd, env=env, **options
             )
+        if not self.function and os.path.basename(self.words[0]) in _LAUNCHERS:
+            raise PlanError(f"leave out {self.words[0]}: Longship starts an MPI program's ranks")
         self.ranks = positive("ranks", ranks)
         self.nodes = None if nodes is None else positive("nodes", nodes)
         if (self.nodes or 1) > self.ranks:
@@ -150,8 +173,10 @@ class CoupledRun(MpiProgram):
             env=env,
             **options,
         )
-        is_one = isinstance(programmes, Programme | str | os.PathLike)
+        is_one = isinstance(programmes, str) or not isinstance(programmes, Iterable)
         self.programmes: list[Any] = [programmes] if is_one else list(programmes)  # type: ignore[arg-type]
+        if not all(isinstance(each, Programme | str | os.PathLike) for each in self.programmes):
+            raise PlanError(f"{self.name}: each of `programmes` is a Programme, or its file's path")
         self.launch = dict(launch or {})
         if (self.function and self.programmes) or (self.launch and not self.programmes):
             raise PlanError(

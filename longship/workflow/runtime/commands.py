@@ -1,16 +1,19 @@
 """A command's task: its folder, its words, and the files through which its values pass."""
 
+import errno
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager, nullcontext
+from contextlib import chdir, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from longship.cluster.children import how_it_ended
+from longship.errors import PlanError
 from longship.records.run_folder import TASK_DIR
 from longship.workflow.graph.services import Command, MpiProgram
 from longship.workflow.kernel.messages import label
@@ -22,6 +25,7 @@ from longship.workflow.streams import MOST_BYTES
 MARK = "LONGSHIP_WORKFLOW"  # a variable, by which a keeper knows the processes of a run or a call
 THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _FOLDER, _STDOUT = "folder", "stdout"
+_FIELD = re.compile(r"(?<!\$)\{([^{}]+?)(?::(\+?\d{0,2}(?:\.\d{1,2})?[deEfgG]))?\}")
 
 
 class CallFailed(Exception):
@@ -49,9 +53,12 @@ def run_command(site: Site, node: Command, order: Order, inputs: dict[str, Any])
         "LONGSHIP_OUTPUTS": str(taken),
     }
     words = [each for word in node.words for each in _expanded(word, inputs)]
+    if not words:
+        raise CallFailed(f"it has no program to run, because {node.words[0]} is empty", CERTAIN)
     cwd = _filled(node.cwd or ".", inputs)
     if not os.path.isdir(cwd):
         raise CallFailed(f"its cwd is {cwd}, which is no folder", CERTAIN)
+    environment["PWD"] = os.path.realpath(cwd)  # which some solvers trust more than getcwd
     captures = _STDOUT in node.outputs and not node.function
     outputs: dict[str, Any] = {_FOLDER: str(folder)}
     with (
@@ -68,18 +75,43 @@ def run_command(site: Site, node: Command, order: Order, inputs: dict[str, Any])
     if captures:
         outputs[_STDOUT] = _read(printed).decode(errors="replace")
     if missing := [name for name in node.outputs if name not in outputs]:
-        outputs |= _written(taken, missing[0])
+        outputs = _written(taken, missing[0]) | outputs
     return outputs
+
+
+def checked_program(words: list[str], environment: dict[str, str]) -> list[str]:
+    """The words, with the program's whole path. Raises PlanError if it cannot start."""
+    from longship.executable.start import runnable
+
+    first, path = words[0].partition(" ")[0], environment.get("PATH")
+    if not shutil.which(words[0], path=path) and shutil.which(first, path=path):
+        raise PlanError(f"{words[0]!r} is one word. Make each argument a string of its own.")
+    found = runnable("the program", words, os.getcwd(), environment)
+    with suppress(OSError), open(found[0], "rb") as file:
+        if (line := file.readline(256)).startswith(b"#!") and line.endswith(b"\r\n"):
+            raise PlanError(f"{words[0]} has Windows line endings. Run: dos2unix {words[0]}")
+    return found
+
+
+def _why_not(words: list[str], environment: dict[str, str], error: OSError | ValueError) -> str:
+    try:
+        checked_program(words, environment)
+    except PlanError as refusal:
+        return str(refusal)
+    remedies = {
+        errno.ENOENT: " Its interpreter is missing. Check its first line.",
+        errno.ENOEXEC: " A script needs a first line like #!/bin/sh.",
+        errno.E2BIG: " Let it read large inputs from the file $LONGSHIP_INPUTS.",
+    }
+    remedy = remedies.get(getattr(error, "errno", 0), "")
+    return f"{words[0]} cannot be run: {getattr(error, 'strerror', error)}.{remedy}"
 
 
 def _run(words: list[str], environment: dict[str, str]) -> None:
     try:
         code = subprocess.call(words, env=environment)
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise CallFailed(
-            f"{words[0]} cannot be run: {reason}. Check its name, and that it is on PATH.", CERTAIN
-        ) from None
+        raise CallFailed(_why_not(words, environment, error), CERTAIN) from None
     if code:
         cause = f"{words[0]} {how_it_ended(code << 8 if code > 0 else -code)}"
         raise CallFailed(cause, CERTAIN if 0 < code <= 128 else SIGNALLED)
@@ -143,13 +175,24 @@ def _as_word(value: object) -> str:
 
 
 def _filled(text: str, inputs: dict[str, Any]) -> str:
-    """Any other braces stay as they are."""
-    return re.sub(
-        r"\{([^{}]+)\}", lambda at: _as_word(inputs[at[1]]) if at[1] in inputs else at[0], text
-    )
+    """Any other braces stay as they are, and so does a shell's ${name}."""
+
+    def field(at: re.Match[str]) -> str:
+        name, form = at.groups()
+        if name not in inputs:
+            return at[0]
+        try:
+            return format(inputs[name], form) if form else _as_word(inputs[name])
+        except (TypeError, ValueError):
+            kind = type(inputs[name]).__name__
+            raise CallFailed(
+                f"{at[0]} cannot format a {kind}. Write {{{name}}}.", CERTAIN
+            ) from None
+
+    return _FIELD.sub(field, text)
 
 
 def _expanded(word: str, inputs: dict[str, Any]) -> list[str]:
     """A word that is one whole sequence becomes a word for each item."""
-    value = inputs.get(word[1:-1]) if word[:1] + word[-1:] == "{}" else None
+    value = as_json(inputs.get(word[1:-1]), whole=True) if word[:1] + word[-1:] == "{}" else None
     return list(map(_as_word, value)) if isinstance(value, list) else [_filled(word, inputs)]

@@ -1,5 +1,6 @@
 """Starting an MPI program or a coupled run on the cores that the scheduler has given it."""
 
+import inspect
 import os
 import pickle
 import shlex
@@ -17,13 +18,13 @@ from longship.cluster.mpi_library import MpiLibrary
 from longship.cluster.runner import runner_command
 from longship.errors import LongshipError
 from longship.executable.orders import SCRIPT
-from longship.executable.start import runnable, write_orders
+from longship.executable.start import write_orders
 from longship.models.shipping import dumps_with_own_modules
 from longship.plan.options import checked_options
 from longship.plan.programme import Programme
 from longship.records.logbook import Logbook
 from longship.workflow.graph.services import CoupledRun, MpiProgram
-from longship.workflow.runtime.commands import CallFailed
+from longship.workflow.runtime.commands import CallFailed, checked_program
 from longship.workflow.runtime.rank import CALL, RETURNED
 from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, STOPPED, Order, Site
 
@@ -89,6 +90,8 @@ def run_mpi_program(
         raise CallFailed(outcome.cause, SIGNALLED)
     outputs = {}
     if node.function:
+        if not (folder / RETURNED).exists():
+            raise CallFailed("rank 0 exited inside the function. It must return.", CERTAIN)
         outputs = node._call.outputs_of(pickle.loads((folder / RETURNED).read_bytes()))
         for name in CALL, RETURNED:
             (folder / name).unlink()
@@ -101,6 +104,10 @@ def run_mpi_program(
 
 def _write_call(node: MpiProgram, inputs: dict[str, Any], folder: Path) -> Path:
     (folder / RETURNED).unlink(missing_ok=True)
+    assert node.function
+    parameters = inspect.signature(node.function).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        inputs = {name: inputs[name] for name in inputs if name in parameters}  # not cwd's or env's
     by_position = [inputs.pop(name) for name in node._call.by_position if name in inputs]
     try:
         pickled = dumps_with_own_modules((node.function, by_position, inputs)).content
@@ -134,7 +141,7 @@ class _Job:
         return self._launch(self._script(f"exec $bound {command}\n"), self._node.ranks)
 
     def of_program(self, logbook: Logbook, words: list[str]) -> Launch:
-        command = shlex.join(runnable("the program", words, os.getcwd(), self._environment))
+        command = shlex.join(checked_program(words, self._environment))
         text = _PROGRAM.format(command=command, error=shlex.quote(str(logbook.error)))
         return self._launch(self._script(text), self._node.ranks)
 

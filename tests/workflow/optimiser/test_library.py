@@ -35,7 +35,8 @@ static void endless(longship_pool *p) {
 }
 static void read_in_c(longship_pool *p) {
     const longship_value *all = p->state, *grid = longship_member(all, "grid");
-    double row[] = {grid->axes, grid->shape[1], grid->reals[1], longship_member(all, "lambda")->real,
+    double row[] = {grid->axes, grid->shape[1], grid->reals[1],
+                    longship_member(all, "lambda")->real,
                     longship_member(all, "counts")->integers[1], !longship_member(all, "none")};
     longship_value members[] = {longship_named("row", longship_array(row, 6)),
         longship_named("yes", longship_bool(5)), longship_named("half", longship_double(0.5))};

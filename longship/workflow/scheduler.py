@@ -136,13 +136,15 @@ class Scheduler(Generic[_Ticket]):
         chosen = []
         for part in demand:
             home = self.homes.get(part.container, part.on)
-            found = []
-            for machine in (order if part.cores else (0,)) if home is None else (home,):
+            found, needed = [], part.cores
+            for machine in (order if needed else (0,)) if home is None else (home,):
+                if cores[machine] < needed:  # the usual case in a busy allocation
+                    continue
                 held_cores, held_memory = load.get(machine, _NO_LOAD)
-                if (not part.cores or held_cores + part.cores <= cores[machine]) and (
+                if (not needed or held_cores + needed <= cores[machine]) and (
                     not part.memory or held_memory + part.memory <= memory[machine]
                 ):
-                    load[machine] = held_cores + part.cores, held_memory + part.memory
+                    load[machine] = held_cores + needed, held_memory + part.memory
                     found.append(machine)
                     if len(found) == part.machines:
                         break

@@ -16,6 +16,17 @@ class Timing:
     median_seconds: float
     p99_seconds: float
 
+    @staticmethod
+    def of(name: str, seconds: list[float]) -> "Timing":
+        return Timing(name, float(np.median(seconds)), float(np.percentile(seconds, 99)))
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    unit: str
+
 
 @dataclass(frozen=True)
 class Result:
@@ -24,6 +35,7 @@ class Result:
     work: str
     setting: str
     timings: tuple[Timing, ...]
+    figures: tuple[Figure, ...] = ()
 
 
 def interleaved(contestants: Mapping[str, Callable[[], object]], rounds: int) -> tuple[Timing, ...]:
@@ -40,10 +52,7 @@ def interleaved(contestants: Mapping[str, Callable[[], object]], rounds: int) ->
                 seconds[name].append(time.perf_counter() - start)
     finally:
         gc.enable()
-    return tuple(
-        Timing(name, float(np.median(times)), float(np.percentile(times, 99)))
-        for name, times in seconds.items()
-    )
+    return tuple(Timing.of(name, times) for name, times in seconds.items())
 
 
 @contextmanager

@@ -7,20 +7,20 @@ from importlib.util import find_spec
 
 import click
 
-from longship.cli.tables import duration, print_table
+from longship.cli.tables import duration, number, print_table
 
 _USUAL = ["inference", "table"]
-_NAMES = [*_USUAL, "openfoam"]
+_NAMES = [*_USUAL, "openfoam", "workflow"]
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(_NAMES))
-@click.option("--rounds", default=50, show_default=True, type=click.IntRange(1, 100_000))
+@click.option("--rounds", type=click.IntRange(1, 100_000), help="By default 50, or 3 for workflow.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-def bench(names: tuple[str, ...], rounds: int, as_json: bool) -> None:
+def bench(names: tuple[str, ...], rounds: int | None, as_json: bool) -> None:
     """Time Longship beside its peer, on the same cores in the same run.
 
-    openfoam runs only when it is named, and needs an active OpenFOAM.
+    openfoam and workflow run only when they are named. openfoam needs an active OpenFOAM.
     """
     documents = []
     for name in names or _USUAL:
@@ -31,7 +31,8 @@ def bench(names: tuple[str, ...], rounds: int, as_json: bool) -> None:
             click.echo(missing, err=True)
             continue
         click.echo(f"Running {name}", err=True)
-        result = getattr(import_module(f"longship.bench.{name}"), name)(rounds)
+        measure = getattr(import_module(f"longship.bench.{name}"), name)
+        result = measure(rounds or (3 if name == "workflow" else 50))
         ours = result.timings[0].median_seconds
         timings = [{**asdict(t), "ratio": t.median_seconds / ours} for t in result.timings]
         documents.append({"name": name, **asdict(result), "timings": timings})
@@ -49,5 +50,8 @@ def bench(names: tuple[str, ...], rounds: int, as_json: bool) -> None:
                     for t in timings
                 ),
             )
+            if result.figures:
+                rows = ([f.name, number(f.value), f.unit] for f in result.figures)
+                print_table(f"{name}: figures", ["", "value", "unit"], rows)
     if as_json:
         print(json.dumps({"benchmarks": documents}, indent=2))

@@ -32,3 +32,21 @@ def test_table_is_timed_beside_scipy():
     result = table(1, rows=1000)
     assert [timing.name.split()[0] for timing in result.timings] == ["Longship", "SciPy"]
     assert result.work.startswith("64x32x32x16 table")
+
+
+def test_workflow_is_timed_beside_a_process_pool_where_parsl_is_missing():
+    script = """if True:
+        import dataclasses, json, sys
+        sys.modules["parsl"] = None
+        from longship.bench.workflow import Sizes, workflow
+        sizes = Sizes(no_ops=20, busy=2, scaling=(30,), machines=3, simulated_items=200, chain=5)
+        print(json.dumps(dataclasses.asdict(workflow(1, sizes))))
+    """
+    done = subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, timeout=120)
+    result = json.loads(done.stdout)
+    assert [timing["name"] for timing in result["timings"]] == ["Longship", "ProcessPoolExecutor"]
+    assert "longship-hpc[bench]" in result["setting"]
+    figures = {figure["name"]: figure["value"] for figure in result["figures"]}
+    assert figures["Longship, no-op"] == pytest.approx(20 / result["timings"][0]["median_seconds"])
+    assert 0 < figures["Longship, core use with 100 ms tasks"] < 100
+    assert "A chain of 5 nodes, built and run" in figures

@@ -3,6 +3,7 @@
 import ctypes
 import faulthandler
 import json
+import multiprocessing
 import os
 import signal
 import sys
@@ -143,3 +144,19 @@ def test_any_output_reaches_the_result_file(tmp_path):
     told = json.loads((tmp_path / "result.json").read_text())["nodes"]["awkward"]["outputs"]
     family = {"members": ["...", "..."]}
     assert told["result"] == [family, hex(1 << 20000), "1j", ["text"], "2.0", "nan"]
+
+
+def test_a_task_can_terminate_the_processes_that_it_forks(tmp_path):
+    def forks() -> set:
+        ends = set()
+        for _ in range(10):
+            child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(5,))
+            child.start()
+            child.terminate()
+            child.join()
+            ends.add(child.exitcode)
+        return ends
+
+    workflow = Workflow()
+    workflow.add(forks)
+    assert workflow.run(run_dir=tmp_path, workers=1)["forks"]["result"] == {-signal.SIGTERM}

@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -42,6 +43,27 @@ class _Stopped(BaseException):
     """Unwinds a function on SIGTERM, so that it can clean up."""
 
 
+def _keep_from_children(handler: object) -> None:
+    """A child that a task forks must die of SIGTERM, or `multiprocessing` waits for it for ever.
+
+    Python forgets a signal that comes just after a fork, so it is blocked until then.
+    """
+    forking = threading.local()
+
+    def block() -> None:
+        forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, forking.mask)
+
+    def in_child() -> None:
+        if signal.getsignal(signal.SIGTERM) == handler:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        unblock()
+
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=in_child)
+
+
 class Worker:
     def __init__(
         self, site: Site, number: int, agent: socket.socket, nodes: Sequence[Node]
@@ -60,6 +82,7 @@ class Worker:
         self._settle_in()
         try:
             signal.signal(signal.SIGTERM, self._stop)
+            _keep_from_children(self._stop)
             while message := self.receive():
                 head, body = message
                 if head[0] == "run":

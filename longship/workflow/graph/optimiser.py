@@ -7,6 +7,7 @@ from longship.errors import PlanError, describe
 from longship.workflow.graph.deployment import Container
 from longship.workflow.graph.loops import BranchingLoop
 from longship.workflow.graph.node import ElementaryNode, Retry
+from longship.workflow.graph.types import TypeCode
 from longship.workflow.optimiser.algorithms import Algorithm
 
 
@@ -39,16 +40,12 @@ class OptimizerLoop(BranchingLoop):
         self.algorithm = _algorithm_class(name, algorithm, entry)
         try:
             asked = self.algorithm()
-            types = (
-                asked.getTCForIn(),
-                asked.getTCForOut(),
-                asked.getTCForAlgoInit(),
-                asked.getTCForAlgoResult(),
-            )
         except Exception as error:
             raise PlanError(
-                f"{name}: the algorithm's types are unknown: {describe(error)}"
+                f"{name}: its algorithm cannot be made: {type(error).__name__}: {error}. The class "
+                "is called without arguments, and `initialize` gets its settings from algoInit."
             ) from None
+        types = [_type_from(name, asked, port) for port in ("In", "Out", "AlgoInit", "AlgoResult")]
         self.sample = self._output("sample", types[0], inward=True)
         self.index = self._output("index", int, inward=True)
         """The sample's id."""
@@ -59,6 +56,14 @@ class OptimizerLoop(BranchingLoop):
 
     def _essence(self) -> tuple[object, ...]:
         return *super()._essence(), self.algorithm, self.algorithm._checksum
+
+
+def _type_from(name: str, algorithm: Algorithm, port: str) -> TypeCode:
+    try:
+        return TypeCode.of(getattr(algorithm, f"getTCFor{port}")())
+    except Exception as error:
+        cause = str(error) if isinstance(error, PlanError) else describe(error)
+        raise PlanError(f"{name}: the algorithm's getTCFor{port} gives no type: {cause}") from None
 
 
 def _algorithm_class(name: str, given: Any, entry: str | None) -> type[Algorithm]:

@@ -8,6 +8,11 @@ from typing import Any, ClassVar, NoReturn
 from longship.errors import LongshipError
 from longship.workflow.optimiser.pool import Pool
 
+_NOT_ITS_TURN = (
+    "only startToTakeDecision, in its own thread, can wait for samples. To evaluate several side "
+    "by side, give them all to one call of evaluate."
+)
+
 
 class Algorithm(ABC):
     """A type is a TypeCode or an annotation. For a resume, the algorithm must be repeatable."""
@@ -71,6 +76,7 @@ class OptimizerAlgASync(Algorithm):
     """Owns its loop, in a thread that takes turns with the engine."""
 
     _terminating = False
+    _own_thread: threading.Thread | None = None
 
     @abstractmethod
     def startToTakeDecision(self) -> None:
@@ -78,6 +84,8 @@ class OptimizerAlgASync(Algorithm):
 
     def signalMasterAndWait(self) -> None:
         """Returns when the next sample has been evaluated, or when none is left."""
+        if not self._own_thread:
+            raise LongshipError(_NOT_ITS_TURN)
         if self._terminating:
             self._abandon(
                 LongshipError(
@@ -94,6 +102,8 @@ class OptimizerAlgASync(Algorithm):
 
     def evaluate(self, samples: Iterable[Any], priority: int = 0) -> list[Any]:
         """Pushes the samples under new ids, and returns their results once all are there."""
+        if threading.current_thread() is not self._own_thread:
+            raise LongshipError(_NOT_ITS_TURN)
         ids = []
         for sample in samples:
             ids.append(self.pool._highest + 1)
@@ -108,7 +118,8 @@ class OptimizerAlgASync(Algorithm):
         self._my_turn, self._engines_turn = threading.Semaphore(0), threading.Semaphore(0)
         self._has_returned = False
         self._raised: BaseException | None = None
-        threading.Thread(target=self._body, name="algorithm", daemon=True).start()
+        self._own_thread = threading.Thread(target=self._body, name="algorithm", daemon=True)
+        self._own_thread.start()
         self._next_turn()
 
     def _next_turn(self) -> None:

@@ -7,12 +7,14 @@ output of every sample that it decides on, and whatever it is told to read.
 import os
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypedDict
 
 import pytest
 from support.plugins import cflags
 
+from longship import PlanError
 from longship.workflow import OptimizerAlgASync, OptimizerAlgSync, OptimizerLoop, Retry, Workflow
 from longship.workflow.journal import JournalReader
 
@@ -239,3 +241,35 @@ def test_the_time_limit_is_for_each_replayed_decision(play, tmp_path):
     whole = play(script, timeout=0.7)["loop"]
     cut_journal(tmp_path / "run", -1)
     assert play(script, timeout=0.7, resume=True)["loop"] == whole
+
+
+class Threaded(Scripted, OptimizerAlgASync):
+    def startToTakeDecision(self):
+        with ThreadPoolExecutor(2) as threads:
+            self.notes = list(threads.map(lambda x: self.evaluate([x])[0], range(4)))
+
+
+class Hasty(Scripted, OptimizerAlgASync):
+    def initialize(self, script):
+        self.signalMasterAndWait()
+
+
+@pytest.mark.parametrize("algorithm", [Threaded, Hasty])
+def test_only_its_own_thread_waits_for_samples(algorithm, tmp_path):
+    workflow = Workflow()
+    loop = workflow.add(OptimizerLoop("fit", algorithm))
+    loop.link(loop.add(lambda x: x, x=loop.sample), loop.result)
+    assert "only startToTakeDecision" in workflow.run(run_dir=tmp_path, check=False).errors[0]
+
+
+def test_a_class_that_cannot_serve_is_told_why():
+    class Demanding(Hasty):
+        def __init__(self, low): ...
+
+    class Untyped(Hasty):
+        def getTCForOut(self): ...
+
+    with pytest.raises(PlanError, match=r"fit: .*'low'.*without arguments"):
+        OptimizerLoop("fit", Demanding)
+    with pytest.raises(PlanError, match=r"fit: .*getTCForOut gives no type"):
+        OptimizerLoop("fit", Untyped)

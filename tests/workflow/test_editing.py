@@ -60,6 +60,13 @@ def test_a_refused_edit_changes_nothing():
         "starts at an output": lambda: workflow.link(a["x"], b["x"]),
         "in a workflow already": lambda: bloc.add(a),
         "joins a stream port and a dataflow port": lambda: workflow.add(reader, stream=a),
+        "holds <FunctionNode a>": lambda: workflow.add(lambda x: x, x={"all": [a]}),
+        "holds <OutPort a.result": lambda: inner.inputs["x"].set(a["result"]),
+        r"FunctionNode\(solve, cores=": lambda: workflow.add(whole, cores=2),
+        "name comes second": lambda: workflow.add(whole, name="c"),
+        "by keyword": lambda: workflow.add(whole, a),
+        "ForLoop is a class": lambda: workflow.add(ForLoop),
+        "the node that `add` returned": lambda: workflow.remove("a"),
         "printable": lambda: workflow.add(whole, "a\nb"),
         "no link from a to b": lambda: workflow.unlink(a, b),
     }.items():
@@ -150,3 +157,41 @@ def test_nesting_has_a_limit_and_works_up_to_it():
         scope.add(Bloc("b")).add(whole)
     workflow.add(needy, x=scope.add(whole))
     assert Drive(workflow).finish()["needy"] == {"result": 1.0}
+
+
+def test_a_collected_node_can_be_replaced():
+    workflow = Workflow()
+    loop = workflow.add(ForEachLoop("loop", int), items=[1, 2])
+    loop.collect(old := loop.add(whole), "all")
+    loop.remove(old)
+    assert workflow.check() == []
+    loop.collect(loop.add(needy, x=loop.item), "all")
+    assert Drive(workflow).finish()["loop"]["all"] == [1, 2]
+
+
+def test_a_given_input_that_a_link_overrides_is_refused(tmp_path):
+    workflow = Workflow()
+    workflow.add(needy, x=workflow.add(whole))
+    loop = workflow.add(ForLoop("loop"), nsteps=2)
+    loop.link(back := loop.add(whole), back["x"])
+    with pytest.raises(PlanError, match=r"needy\.x takes its value from whole\.result"):
+        workflow.run({"needy.x": 5}, run_dir=tmp_path)
+    assert workflow.run({"loop.whole.x": 5}, run_dir=tmp_path)["loop.whole"] == {"result": 5}
+
+
+def test_a_tuple_can_be_typed_as_json_and_feeds_a_sequence():
+    def same(pair: tuple[int, int]) -> tuple[int, int]:
+        return pair
+
+    workflow = Workflow()
+    workflow.add(total, xs=workflow.add(same))
+    workflow._set_from_text("same.pair", "[1, 2]")
+    ended = Drive(workflow).finish()
+    assert (ended["same"], ended["total"]) == ({"result": (1, 2)}, {"result": 3})
+
+
+def test_a_condition_that_is_set_to_false_is_warned_of():
+    workflow = Workflow()
+    loop = workflow.add(WhileLoop("loop"), condition=False)
+    loop.link(loop.add(whole), loop.condition)
+    assert "loop has a first turn" in workflow.check()[0]

@@ -34,6 +34,14 @@ def problems_of(root: ComposedNode) -> list[Problem]:
     return found
 
 
+def overriding_link(port: InPort) -> Link | None:
+    """One that always writes first, so that the port's own value is never read."""
+    forward = [link for link in port.links if _runs_forward(link)]
+    if forward and not _case_left_out([_cases_around(link) for link in forward]):
+        return forward[0]
+    return None
+
+
 def _input_problems(port: InPort) -> Iterator[Problem]:
     origin, forward, others = port.node._origin, [], []
     is_set = not port._inward and (port._value is not UNSET or port._optional)
@@ -61,6 +69,9 @@ def _input_problems(port: InPort) -> Iterator[Problem]:
     if isinstance(port.node, WhileLoop):
         if not any(link.scope is port.node for link in port.links):
             yield Problem(f"{port.path} is not fed from the body, so it never changes", origin)
+        if port._value is False and all(link.scope is port.node for link in port.links):
+            message = "has a first turn, unless its condition is linked from outside"
+            yield Problem(f"{port.node.path} {message}", origin, is_error=False)
     elif is_set:
         pass
     elif others and not forward:

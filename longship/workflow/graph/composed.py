@@ -7,7 +7,7 @@ from typing import Any, TypeVar, overload
 from longship.errors import PlanError
 from longship.workflow.graph import links
 from longship.workflow.graph.functions import FunctionNode
-from longship.workflow.graph.node import Node, Retry, checked_name, listed
+from longship.workflow.graph.node import Node, Retry, TaskOptions, checked_name, listed
 from longship.workflow.graph.origin import Origin, caller
 from longship.workflow.graph.ports import InPort, InStreamPort, Link, OutPort, Port
 
@@ -39,12 +39,15 @@ class ComposedNode(Node):
 
     def remove(self, node: Node) -> None:
         """Takes a child out, with every link that enters or leaves it."""
+        if not isinstance(node, Node):
+            raise PlanError(f"remove takes the node that `add` returned, not {node!r}")
         if node.parent is not self:
             raise PlanError(f"{node.path} is not a child of {self.path}")
         inside = set(node._walk())
         for port in [port for each in inside for port in each._ports()]:
             for link in [link for link in port.links if link.scope not in inside]:
                 links.disconnect(link)
+                link.scope._forget(link.target)
         for other in list(node._successors):
             self.unlink(node, other)
         for other in list(node._predecessors):
@@ -96,6 +99,10 @@ class ComposedNode(Node):
         raise PlanError(f"there is no link from {source.path} to {target.path}")
 
     def _adopt(self, node: Any, name: str | None, inputs: dict[str, object]) -> Any:
+        if isinstance(node, type) and issubclass(node, Node):
+            raise PlanError(f"{node.__name__} is a class. Add a node: {node.__name__}(...).")
+        if isinstance(name, Node | Port):
+            raise PlanError(f"{name.path} is no name. Give an input by keyword, as in add(f, x=a).")
         if not isinstance(node, Node):
             node = FunctionNode(node)
         if node._is_root:
@@ -132,6 +139,9 @@ class ComposedNode(Node):
                 if isinstance(port, InPort | InStreamPort):
                     yield from port.links
 
+    def _forget(self, target: Port) -> None:
+        """A node that fed this port has been removed."""
+
     def _may_order(self, first: Node, second: Node) -> bool:
         return True
 
@@ -151,14 +161,15 @@ def _height(node: Node) -> int:
 def _supply(node: Node, name: str, given: object) -> None:
     port = node.inputs.get(name) or node.streams.get(name)
     if not isinstance(port, InPort | InStreamPort):
-        raise PlanError(f"{node.path} has no input {name!r}. It has {listed(node.inputs)}.")
+        hint = ""
+        if name == "name":
+            hint = ' A node\'s name comes second, as in add(solve, "coarse").'
+        elif name in TaskOptions.__annotations__:
+            hint = f" Options go to the node itself, as in add(FunctionNode(solve, {name}=...))."
+        raise PlanError(f"{node.path} has no input {name!r}. It has {listed(node.inputs)}.{hint}")
     if isinstance(given, Node | Port):
         links.connect(None, links.source_port(given), port)
     elif isinstance(port, InStreamPort):
         raise PlanError(f"{port.path} is a stream, so link it to one")
-    elif isinstance(given, list | tuple) and any(isinstance(each, Node | Port) for each in given):
-        raise PlanError(
-            f"{port.path} cannot take a list of outputs. Use a ForEachLoop's `collect`."
-        )
     else:
         port.set(given)

@@ -135,6 +135,12 @@ class BranchingLoop(ComposedNode):
             self._collectors[target] = ports
         return self._collectors[target]
 
+    def _forget(self, target: Port) -> None:
+        is_collected = target.node is self and target in self._collectors
+        if is_collected and not (target.links or self.outputs[target.name].links):
+            self._drop_collector(self.inputs.pop(target.name))
+            del self.outputs[target.name]
+
     def _drop_collector(self, inlet: InPort) -> None:
         self._collectors = {k: v for k, v in self._collectors.items() if v[0] is not inlet}
 

@@ -8,7 +8,7 @@ from longship.errors import PlanError
 from longship.plan.options import count, seconds, size
 from longship.workflow.graph.deployment import ComponentInstance, Container
 from longship.workflow.graph.origin import caller
-from longship.workflow.graph.ports import InPort, InStreamPort, OutPort, OutStreamPort, Port
+from longship.workflow.graph.ports import InPort, InStreamPort, OutPort, OutStreamPort, Part, Port
 
 if TYPE_CHECKING:
     from longship.workflow.graph.composed import ComposedNode
@@ -36,7 +36,7 @@ class Retry:
         return min(self.delay * self.factor ** min(failures - 1, 100), self.longest_delay)
 
 
-class Node:
+class Node(Part):
     """`node["name"]` is the output of that name, or else the input."""
 
     _is_root = False

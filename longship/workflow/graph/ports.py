@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 UNSET: Any = object()
 
 
-class Port:
+class Part:
+    """A node or a port. It stands for a value to come, and is never one itself."""
+
+
+class Port(Part):
     def __init__(self, node: "Node", name: str, type: object, *, inward: bool = False) -> None:
         self.node, self.name, self.type = node, name, TypeCode.of(type)
         self.links: list[Link] = []
@@ -43,6 +47,11 @@ class InPort(Port):
         self._feeds: list[ElementaryLink] = []
 
     def set(self, value: object) -> None:
+        if part := _part_in(value):
+            raise PlanError(
+                f"the value for {self.path} holds {part!r}, which has no value yet. Link each "
+                "output to an input of its own, or use a ForEachLoop's `collect`."
+            )
         try:
             self._value = self.type.convert(value)
         except Mismatch as mismatch:
@@ -83,3 +92,14 @@ class Link:
 
     def __repr__(self) -> str:
         return f"{self.source.path} -> {self.target.path}"
+
+
+def _part_in(value: object) -> Part | None:
+    seen, stack = set(), [value]
+    while stack:
+        if isinstance(item := stack.pop(), Part):
+            return item
+        if isinstance(item, (list, tuple, set, dict)) and id(item) not in seen:
+            seen.add(id(item))
+            stack += item.values() if isinstance(item, dict) else item
+    return None

@@ -80,6 +80,8 @@ class TypeCode:
             return self.element.accepts(inner or other)
         if self.kind in _ORDERED and other.kind in _ORDERED and self.element and other.element:
             return self.element.accepts(other.element)
+        if self.kind in _ORDERED and other.python:
+            return issubclass(other.python, tuple | range)
         if self.kind == other.kind == "struct":
             theirs = dict(other.members)
             return len(theirs) == len(self.members) and all(
@@ -110,6 +112,8 @@ class TypeCode:
             return value
         if kind == "objref" and self.python is Path and isinstance(value, str):
             return Path(value)
+        if self.python is tuple and isinstance(value, list):  # as JSON has it
+            return tuple(value)
         if kind == "objref" and isinstance(value, self.python or object):
             return value
         if kind == "optional" and element:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from longship.errors import PlanError
-from longship.workflow.graph.check import problems_of
+from longship.workflow.graph.check import overriding_link, problems_of
 from longship.workflow.graph.composed import Bloc, ComposedNode
 from longship.workflow.graph.node import listed
 from longship.workflow.graph.origin import Problem, Refusal, caller
@@ -88,6 +88,11 @@ class Workflow(Bloc):
         """One of its own inputs, or by its path any input of a node."""
         ports = (port for node in self._walk() for port in node.inputs.values())
         if port := next((port for port in ports if port.path == name), None):
+            if link := overriding_link(port):
+                raise PlanError(
+                    f"the input {name} takes its value from {link.source.path}, so a given one "
+                    "would have no effect. Give the value where it comes from."
+                )
             return port
         raise PlanError(
             f"there is no input {name!r}. The workflow has {listed(self.inputs)}; "

@@ -8,7 +8,7 @@ from typing import TypeVar
 from longship.errors import PlanError
 from longship.workflow.graph import links
 from longship.workflow.graph.composed import ComposedNode
-from longship.workflow.graph.loops import BranchingLoop, WhileLoop
+from longship.workflow.graph.loops import BranchingLoop
 from longship.workflow.graph.node import Node, listed
 from longship.workflow.graph.origin import Problem
 from longship.workflow.graph.ports import InPort, OutPort
@@ -171,12 +171,7 @@ class Wiring:
             ) from None
 
     def _parameter(self, scope: ComposedNode, element: Element) -> None:
-        self._set(port := self._port(scope, element, InPort), element)
-        if isinstance(port.node, WhileLoop) and not port._value:
-            message = (
-                f"{port.node.path} has a first turn, unless its condition is linked from outside"
-            )
-            self._findings.warn(element, message)
+        self._set(self._port(scope, element, InPort), element)
 
     def _set(self, port: InPort, holder: Element) -> None:
         # SALOME also saves the last value of a port that is linked.

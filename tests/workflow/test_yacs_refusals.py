@@ -93,6 +93,14 @@ def test_check_gives_all_errors_at_once(workstation):
     assert [(each["file"], each["line"]) for each in told["errors"]] == [
         ("schema.xml", line) for line in (2, 3, 4, 5)
     ]
+    refused = workstation.run("longship", "workflow", "run", "schema.xml", "--json", status=1)
+    assert len(json.loads(refused.stdout)["errors"]) == 4
+
+
+def test_a_blank_line_before_the_declaration_is_named(tmp_path):
+    (file := tmp_path / "pasted.xml").write_text('\n<?xml version="1.0"?>\n<proc/>')
+    [(line, message)] = errors_of(str(file))
+    assert line == 2 and "blank lines" in message
 
 
 def test_what_is_ignored_is_a_warning(tmp_path):

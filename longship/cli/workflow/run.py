@@ -117,7 +117,8 @@ def _live(
     except LongshipError as refusal:
         speaks = _is_first_rank()
         if speaks and as_json:
-            click.echo(json.dumps({"state": "FAILED", "nodes": {}, "errors": [str(refusal)]}))
+            errors = [str(each) for each in getattr(refusal, "problems", [refusal])]
+            click.echo(json.dumps({"state": "FAILED", "nodes": {}, "errors": errors}))
         if speaks and folder:
             Logbook(Path(folder)).refuse(str(refusal))
         elif speaks:

@@ -96,6 +96,8 @@ class _Tree:
                 "a character that cannot stand there. Put code that has < or & inside "
                 "<![CDATA[ ]]>, and declare any encoding but UTF-8 on the first line."
             )
+        if cause == expat.errors.XML_ERROR_MISPLACED_XML_PI:
+            return "<?xml ...?> must come first. Remove what is before it, blank lines too."
         unclosed = expat.errors.XML_ERROR_TAG_MISMATCH, expat.errors.XML_ERROR_NO_ELEMENTS
         if cause in unclosed and self._open:
             element = self._open[-1][0]

@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
-from functools import partial
 from multiprocessing import get_context
 from tempfile import TemporaryDirectory
 
@@ -37,7 +36,7 @@ def check(outputs: list[int], tasks: int) -> None:
 
 def process_pool(work: Work, tasks: int) -> float:
     with ProcessPoolExecutor(WORKERS, get_context("fork")) as pool:
-        return _seconds(partial(pool.submit, work), tasks)
+        return _seconds(lambda number: pool.submit(work, number), tasks)
 
 
 def parsl_htex(work: Work, tasks: int) -> float:

@@ -1,13 +1,14 @@
 """A workflow from its file. Each format has a reader, and all build the same graph."""
 
+import ctypes
 import os
 import sys
 import traceback
-from collections.abc import Mapping
-from contextlib import redirect_stdout
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import mpi4py
@@ -36,12 +37,13 @@ def load(file: str, texts: Mapping[str, str]) -> Workflow:
     """`texts` are inputs as a user types them. Raises Refusal."""
     path, origin = Path(file), Origin(file, None)
     try:
-        if reader := READERS.get(path.suffix.lower()):
-            workflow: Workflow = import_module(reader).read(path, texts)
-        elif path.suffix == ".py":
-            workflow = _from_python(path)
-        else:
-            raise PlanError(f"a workflow's file ends in {listed(['.py', *READERS])}")
+        with _printing_to_stderr():
+            if reader := READERS.get(path.suffix.lower()):
+                workflow: Workflow = import_module(reader).read(path, texts)
+            elif path.suffix == ".py":
+                workflow = _from_python(path)
+            else:
+                raise PlanError(f"a workflow's file ends in {listed(['.py', *READERS])}")
     except OSError as error:
         raise Refusal([Problem(f"it cannot be read: {error.strerror}", origin)]) from None
     except Refusal:
@@ -59,6 +61,24 @@ def load(file: str, texts: Mapping[str, str]) -> Workflow:
     return workflow
 
 
+@contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Standard output may be a document. C code and child processes print to it too."""
+    if not (sys.stdout and sys.stderr):  # it was started with one of them closed
+        yield
+        return
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
 def _from_python(path: Path) -> Workflow:
     source, name = path.read_bytes(), os.path.abspath(path)
     module = sys.modules[MODULE] = ModuleType(MODULE)
@@ -70,8 +90,7 @@ def _from_python(path: Path) -> Workflow:
     mpi4py.rc.finalize = True  # which would follow suit, and mpiexec would take that for a crash
     _loading.append(path)
     try:
-        with redirect_stdout(sys.stderr):
-            exec(compile(source, name, "exec", dont_inherit=True), vars(module))
+        exec(compile(source, name, "exec", dont_inherit=True), vars(module))
     except Found as found:
         workflow: Workflow = found.args[0]
         for input_name, value in found.args[1].items():
@@ -83,7 +102,15 @@ def _from_python(path: Path) -> Workflow:
         raise Refusal([_problem_in(str(path), name, error)]) from None
     finally:
         _loading.pop()
+        _credit_to_main(vars(module).values())
     return _only_workflow(vars(module))
+
+
+def _credit_to_main(defined: Iterable[object]) -> None:
+    """Only there does a process that a task starts afresh, as joblib does, find what it is sent."""
+    for each in defined:
+        if isinstance(each, type | FunctionType) and each.__module__ == MODULE:
+            each.__module__ = "__main__"
 
 
 def _problem_in(file: str, name: str, error: BaseException) -> Problem:
@@ -103,6 +130,6 @@ def _only_workflow(names: dict[str, Any]) -> Workflow:
     if len(found) != 1:
         raise PlanError(
             f"it must build one Workflow at its top level, and has {listed(found.values())}. "
-            "Assign the one to run to the name `workflow`."
+            "Assign the one to run to the name `workflow`, outside any `if __name__ == ...`."
         )
     return next(iter(found))

@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,10 +17,9 @@ from longship.workflow.yacs.types import Types
 
 
 def optimiser(name: str, lib: str, entry: str, folder: Path, types: Types) -> OptimizerLoop:
-    with redirect_stdout(sys.stderr):
-        if lib.endswith(".py"):
-            return OptimizerLoop(name, _class_in(_find(folder, lib), entry, types))
-        return OptimizerLoop(name, _find(folder, lib, f"{lib}.so"), entry)
+    if lib.endswith(".py"):
+        return OptimizerLoop(name, _class_in(_find(folder, lib), entry, types))
+    return OptimizerLoop(name, _find(folder, lib, f"{lib}.so"), entry)
 
 
 def _find(folder: Path, *names: str) -> Path:

@@ -117,8 +117,7 @@ class Relay:
             if order is Order.ASK:
                 self._open(status.source, tag, *details)
             elif order is Order.RELEASE:
-                if idle := self._idle[status.source, details[0]]:
-                    idle.pop().close()
+                self._release(status.source, *details)
             elif shipment := self._unsent.get((status.source, tag)):
                 self._amend(shipment, order)
         return any_came
@@ -135,6 +134,15 @@ class Relay:
         hatch.ask(waybill)
         shipment = self._unsent[rank, tag] = _Shipment(rank, tag, programme, hatch, claimed)
         self._moving[shipment] = None
+
+    def _release(self, rank: int, programme: str) -> None:
+        # A rank can have its response before this end has seen the transfer finish.
+        for shipment in list(self._moving):
+            is_its = (shipment.rank, shipment.programme) == (rank, programme)
+            if is_its and shipment.stage is _Stage.SENDING:
+                self._advance(shipment)
+        if idle := self._idle[rank, programme]:
+            idle.pop().close()
 
     def _amend(self, shipment: _Shipment, order: Order) -> None:
         if order is Order.CLAIM:

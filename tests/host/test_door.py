@@ -16,7 +16,7 @@ from support.jobs import succeed
 
 from longship import Longship, PeerFailure, Programme, StatefulEngineBackend
 from longship._native.carried import Hatch
-from longship._native.port_spec import PortSpec
+from longship._native.client import Port
 from longship._native.signature import Signature
 from longship.cluster.lifeline import Lifeline
 from longship.coupling.office import start_asking
@@ -135,10 +135,10 @@ def test_the_office_outlives_nonsense(tmp_path):
 
 
 def test_a_rank_cannot_ask_for_anothers_state(tmp_path, monkeypatch):
-    def as_rank_1(*arguments, **options):
-        return PortSpec(*arguments, **options)._replace(rank=1)
+    def as_rank_1(spec, *arguments):
+        return Port(spec._replace(rank=1), *arguments)
 
-    monkeypatch.setattr("longship.coupling.rigging.PortSpec", as_rank_1)
+    monkeypatch.setattr("longship.coupling.rigging.Port", as_rank_1)
     with pytest.raises(PeerFailure, match="it names another rank"), launch(tmp_path) as ship:
         add_one(ship)
 

@@ -29,4 +29,6 @@ def graph(file: str, texts: dict[str, str], language: str) -> None:
     from longship.workflow.loading import load
 
     write = as_dot if language == "dot" else as_mermaid
-    click.echo(write(drawing_of(load(file, texts))).encode())  # both are UTF-8, in any locale
+    workflow = load(file, texts)
+    drawing = workflow._topology[2] if workflow._topology else drawing_of(workflow)
+    click.echo(write(drawing).encode())  # both are UTF-8, in any locale

@@ -13,6 +13,7 @@ from longship.workflow.graph.ports import UNSET, InPort, OutPort
 from longship.workflow.graph.types import Mismatch
 
 if TYPE_CHECKING:
+    from longship.workflow.drawing.model import Drawing
     from longship.workflow.outcome import WorkflowRun
 
 
@@ -23,6 +24,10 @@ class Workflow(Bloc):
         super().__init__(name)
         self._origins: dict[str, Any] = {}
         self._warnings: list[Problem] = []  # from the reader of its file
+        self._obstacles: list[Problem] = []  # warnings to a check, and errors to a run
+        self._taken: set[str] = set()  # inputs that the reader has built into the nodes
+        # What the file declares, where the nodes are only a way to bring that about.
+        self._topology: tuple[list[str], list[dict[str, str]], Drawing] | None = None
 
     def input(self, name: str, type: object = Any, default: object = UNSET) -> OutPort:
         """A value that `run(inputs=...)` or `--input NAME=VALUE` gives."""
@@ -70,10 +75,13 @@ class Workflow(Bloc):
             for name, port in self.inputs.items()
             if port._value is UNSET and not port._optional
         ]
+        unset += (each._replace(is_error=to_run) for each in self._obstacles)
         return [*unset, *self._warnings, *problems_of(self)]
 
     def _outline(self) -> tuple[list[str], list[dict[str, str]]]:
         """The nodes and the edges that `longship workflow check` lists."""
+        if self._topology:
+            return self._topology[:2]
         nodes, edges = list(self._walk()), []
         for link in self._links():
             ends = link.source.node, link.target.node
@@ -100,6 +108,8 @@ class Workflow(Bloc):
         )
 
     def _set_from_text(self, name: str, text: str) -> None:
+        if name in self._taken:
+            return
         port = self._port_named(name)
         try:
             port.set(port.type.parse(text))

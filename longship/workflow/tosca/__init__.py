@@ -1,0 +1,1 @@
+"""Reads TOSCA service templates."""

@@ -1,10 +1,13 @@
 """What each node asks of the scheduler, and which nodes an allocation can never hold."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from longship.errors import PlanError
 from longship.workflow.graph.gangs import Gang
+from longship.workflow.graph.lifecycle import Errand, Host
 from longship.workflow.graph.node import ElementaryNode, Node, listed
 from longship.workflow.graph.origin import Problem
 from longship.workflow.graph.services import MpiProgram
@@ -13,14 +16,49 @@ from longship.workflow.scheduler import Part, Scheduler
 
 
 def part_of(node: ElementaryNode, machines: Sequence[Machine]) -> Part:
-    if not isinstance(node, MpiProgram):
+    if isinstance(node, Errand) and node.host:
+        return _hosted_part(node, node.host, machines)
+    if not isinstance(node, MpiProgram | Errand):
         return Part(node.cores, node.memory, on=machine_of(node, machines))
-    for count in [node.nodes] if node.nodes else range(1, min(node.ranks, len(machines)) + 1):
+    stated = node.nodes if isinstance(node, MpiProgram) else None
+    for count in [stated] if stated else range(1, min(node.ranks, len(machines)) + 1):
         ranks = math.ceil(node.ranks / count)
         part = Part(ranks * node.cores, ranks * node.memory, count)
         if sum(m.cores >= part.cores and m.memory >= part.memory for m in machines) >= count:
             break
     return part
+
+
+def _hosted_part(node: Errand, host: Host, machines: Sequence[Machine]) -> Part:
+    homes = _homes(tuple(host.fleet), tuple(machines)).get(host, [0])
+    if node.is_host and any(
+        host.cores * shares > machines[home].cores or host.memory * shares > machines[home].memory
+        for home, shares in Counter(homes).items()
+    ):
+        asked = Part(host.cores, host.memory, host.instances)
+        raise PlanError(never_fits([node], [asked], machines))
+    among = tuple(dict.fromkeys(homes if node.roams else homes[:1]))
+    on_each = max(host.cores // max(node.cores, 1), 1)
+    count = min(math.ceil(node.ranks / on_each), len(among))
+    ranks = math.ceil(node.ranks / count)
+    return Part(ranks * node.cores, ranks * node.memory, count, among=among * host.is_pinned)
+
+
+@lru_cache(maxsize=64)
+def _homes(fleet: tuple[Host, ...], machines: tuple[Machine, ...]) -> dict[Host, list[int]]:
+    """A machine for each instance. The largest come first, and each takes the least claimed."""
+    claims, homes = [0] * len(machines), {}
+    for host in sorted(fleet, key=lambda host: (-host.cores, -host.memory)):
+        fitting = [
+            (claims[number], number)
+            for number, machine in enumerate(machines)
+            if machine.cores >= host.cores and machine.memory >= host.memory
+        ] or [(0, 0)]
+        fitting.sort()
+        homes[host] = [fitting[turn % len(fitting)][1] for turn in range(host.instances)]
+        for number in homes[host]:
+            claims[number] += host.cores
+    return homes
 
 
 def machine_of(node: ElementaryNode, machines: Sequence[Machine]) -> int | None:

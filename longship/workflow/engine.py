@@ -20,7 +20,7 @@ from longship.workflow.debugger import Debugger
 from longship.workflow.flights import Flight, Flights
 from longship.workflow.graph.node import Node, listed
 from longship.workflow.history import event_of, life_record
-from longship.workflow.kernel.messages import FAILED, RUNNING, Command, Retire, Task, label
+from longship.workflow.kernel.messages import FAILED, RUNNING, Command, Halt, Retire, Task, label
 from longship.workflow.outcome import CANCELLED, PAUSED
 from longship.workflow.run_records import RunRecords
 from longship.workflow.runtime.local import LocalRuntime
@@ -78,7 +78,7 @@ class Engine:
             if not self._halt and flights.scheduler.waiting:
                 for flight in list(flights.launch()):
                     self._landed(flight)
-            if (not flights.legs or now > self._deadline) and (state := self._at_rest()):
+            if (not flights.has_work() or now > self._deadline) and (state := self._at_rest()):
                 self._journal.flush()
                 return state, None
             if now >= next_tick:
@@ -149,7 +149,7 @@ class Engine:
                 return self._follow(self._kernel.step(event))
         if flight.failure[2] == STOPPED:
             self._stop()
-        elif flight.failure[2] == SIGNALLED:
+        elif flight.failure[2] == SIGNALLED or self._doubted:  # so that causes keep their order
             self._doubted += 1
             self._after(_DOUBT, lambda: self._failed(flight, was_doubted=True))
         else:
@@ -192,6 +192,8 @@ class Engine:
         for command in commands:
             if isinstance(command, Retire):
                 self._flights.retire(command.container)
+            elif isinstance(command, Halt):
+                self._flights.halt(command.task)
             elif not command.calls:
                 self._wait(command)
             elif not self._debugger.holds(command, is_resumed):

@@ -7,6 +7,7 @@ from typing import Any
 
 from longship.errors import describe
 from longship.workflow.demands import hardest_first, machine_of, never_fits, part_of
+from longship.workflow.graph.lifecycle import Vigil
 from longship.workflow.graph.node import ElementaryNode, Node
 from longship.workflow.graph.optimiser import Decider
 from longship.workflow.kernel.messages import Call, Task, label
@@ -75,6 +76,20 @@ class Flights:
         if (home := self.scheduler.homes.pop(number, None)) is not None:
             self._runtime.send(home, ("retire", number))
 
+    def halt(self, task: Task) -> None:
+        """One that has not started fails when its turn comes."""
+        for call, leg in self.legs.items():
+            if leg.flight.task is task and not leg.flight.failure:
+                leg.flight.failure = leg.index, str(task.halted), CERTAIN
+                self._runtime.send(leg.seats[0][0], ("stop", call))
+
+    def has_work(self) -> bool:
+        """A vigil is none: the run need not wait for it."""
+        for leg in self.legs.values():
+            if leg.part.cores or not isinstance(leg.flight.task.calls[0].node, Vigil):
+                return True
+        return False
+
     def launch(self) -> Iterator[Flight]:
         """Starts what fits. Yields any that has ended without starting."""
         for flight, demand, seating in self.scheduler.place():
@@ -87,7 +102,11 @@ class Flights:
             for index, part, seats in zip(flight.order, demand, seating, strict=True):
                 self._calls += 1
                 flight.legs[self._calls] = self.legs[self._calls] = _Leg(flight, index, part, seats)
-            if not self._send(flight):
+            if flight.task.halted:
+                flight.failure = 0, flight.task.halted, CERTAIN
+                for unsent in list(flight.legs):
+                    self._land(unsent)
+            if flight.failure or not self._send(flight):
                 yield flight
 
     def hear(self, head: tuple[Any, ...], body: bytes) -> Flight | None:

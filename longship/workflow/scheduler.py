@@ -26,6 +26,7 @@ class Part(NamedTuple):
     machines: int = 1
     on: int | None = None
     container: int = 0  # which runs one call at a time, on the machine of its first
+    among: tuple[int, ...] = ()  # the only machines that will do
 
 
 Demand = tuple[Part, ...]  # all at once
@@ -137,7 +138,8 @@ class Scheduler(Generic[_Ticket]):
         for part in demand:
             home = self.homes.get(part.container, part.on)
             found, needed = [], part.cores
-            for machine in (order if needed else (0,)) if home is None else (home,):
+            choice = part.among or (order if needed else (0,))
+            for machine in choice if home is None else (home,):
                 if cores[machine] < needed:  # the usual case in a busy allocation
                     continue
                 held_cores, held_memory = load.get(machine, _NO_LOAD)

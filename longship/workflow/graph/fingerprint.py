@@ -32,6 +32,7 @@ import numpy as np
 from longship.models.shipping import is_users_own
 from longship.workflow.graph.composed import ComposedNode
 from longship.workflow.graph.functions import ScriptNode
+from longship.workflow.graph.lifecycle import Lifecycle
 from longship.workflow.graph.node import Node
 from longship.workflow.graph.ports import UNSET, InPort, Link
 from longship.workflow.graph.services import Command
@@ -53,8 +54,10 @@ def scripts_of(root: ComposedNode) -> dict[str, str]:
     for node in root._walk():
         if isinstance(node, Command) and not node.function:
             paths = (Path(node.cwd or "", word).absolute() for word in node.words)
-            if script := next(filter(_is_script, paths), None):
+            if script := next(filter(is_script, paths), None):
                 found.add(script)
+        elif isinstance(node, Lifecycle):
+            found |= node._files
     return {str(script): script_digest(script) for script in sorted(found)}
 
 
@@ -103,7 +106,7 @@ def _value_of(port: object) -> tuple[object, ...]:
     return (port._value,) if isinstance(port, InPort) and port._value is not UNSET else ()
 
 
-def _is_script(path: Path) -> bool:
+def is_script(path: Path) -> bool:
     with suppress(OSError, ValueError):
         if path.is_file():
             with path.open("rb") as file:

@@ -57,7 +57,8 @@ class Activation(Generic[_Node]):
         pause = self.count_failure(node.on_failure) if state != DONE and retriable else None
         if pause is not None:
             kernel.forgive(node, home.turns, cause, pause)
-            return kernel.issue((), lambda _: self.attempt(), delay=pause)
+            kernel.issue((), lambda _: self.attempt(), delay=pause)
+            return
         kernel.conclude(node, home, state, cause)
         kernel.soon(self._then, node, state)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from longship.workflow.graph.composed import ComposedNode
 from longship.workflow.graph.gangs import Gang
+from longship.workflow.graph.lifecycle import Lifecycle
 from longship.workflow.graph.loops import ForEachLoop, ForLoop, Switch, WhileLoop
 from longship.workflow.graph.node import ElementaryNode, Node, listed
 from longship.workflow.graph.optimiser import OptimizerLoop
@@ -13,6 +14,7 @@ from longship.workflow.graph.ports import UNSET, OutPort
 from longship.workflow.kernel.activation import Activation, Then
 from longship.workflow.kernel.branching import ForEachRun, OptimiserRun
 from longship.workflow.kernel.elementary import Elementary, Muster
+from longship.workflow.kernel.lifecycle import LifecycleRun
 from longship.workflow.kernel.messages import (
     DISABLED,
     DONE,
@@ -22,6 +24,7 @@ from longship.workflow.kernel.messages import (
     Call,
     Command,
     Event,
+    Halt,
     Resized,
     Retire,
     Task,
@@ -36,6 +39,7 @@ from longship.workflow.kernel.values import Frame, Place
 
 _CONTROLLERS: dict[type, type[Activation[Any]]] = {
     ElementaryNode: Elementary,
+    Lifecycle: LifecycleRun,
     ForLoop: ForRun,
     WhileLoop: WhileRun,
     Switch: SwitchRun,
@@ -53,6 +57,7 @@ class Kernel:
         self.state = RUNNING
         self.cores = 0
         self.pending: dict[int, Task] = {}
+        self.at_new_life: list[Callable[[], None]] = []
         self.memories: dict[Hashable, Any] = {}
         self.troubles: list[Trouble] = []
         self.retried: list[Trouble] = []
@@ -78,6 +83,7 @@ class Kernel:
             self.pending.pop(event.task).then(event)
         elif self.cores:
             self.cores = event.cores
+            self._agenda += ((action, ()) for action in self.at_new_life)
         else:
             self.cores = event.cores
             self._set_out()
@@ -145,10 +151,15 @@ class Kernel:
         then: Callable[[Any], None],
         *,
         delay: float = 0.0,
-    ) -> None:
+    ) -> Task:
         self._tasks += 1
         task = self.pending[self._tasks] = Task(self._tasks, calls, then, delay)
         self._commands.append(task)
+        return task
+
+    def halt(self, task: Task, cause: str) -> None:
+        task.halted = cause
+        self._commands.append(Halt(task))
 
     def retire(self, container: Hashable) -> None:
         self._commands.append(Retire(container))

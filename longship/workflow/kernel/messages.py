@@ -56,13 +56,18 @@ class Task:
     calls: Sequence[Call]
     then: Callable[[Any], None]
     delay: float = 0.0
+    halted: str | None = None  # the cause with which it is to fail, whether or not it has started
 
 
 class Retire(NamedTuple):
     container: Hashable
 
 
-Command = Task | Retire
+class Halt(NamedTuple):
+    task: Task
+
+
+Command = Task | Retire | Halt
 
 
 class Trouble(NamedTuple):

@@ -7,7 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 from longship.cluster.children import how_it_ended
 from longship.errors import PlanError
 from longship.records.run_folder import TASK_DIR
+from longship.workflow.graph.node import Node
 from longship.workflow.graph.services import Command, MpiProgram
 from longship.workflow.kernel.messages import label
 from longship.workflow.outcome import as_json
@@ -24,6 +25,7 @@ from longship.workflow.streams import MOST_BYTES
 
 MARK = "LONGSHIP_WORKFLOW"  # a variable, by which a keeper knows the processes of a run or a call
 THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+OUTPUTS = "outputs.json"
 _FOLDER, _STDOUT = "folder", "stdout"
 _FIELD = re.compile(r"(?<!\$)\{([^{}]+?)(?::(\+?\d{0,2}(?:\.\d{1,2})?[deEfgG]))?\}")
 
@@ -36,26 +38,40 @@ def call_mark(site: Site, call: int) -> str:
     return f"{site.token}.{call}."
 
 
-def run_command(site: Site, node: Command, order: Order, inputs: dict[str, Any]) -> dict[str, Any]:
+def task_folder(site: Site, node: Node, order: Order) -> Path:
     folder = site.run_dir / "tasks" / file_name(label(node, order.turns))
     folder.mkdir(parents=True, exist_ok=True)
-    given, taken, printed = folder / "inputs.json", folder / "outputs.json", folder / _STDOUT
+    return folder
+
+
+def run_command(
+    site: Site,
+    node: Command,
+    order: Order,
+    inputs: dict[str, Any],
+    *,
+    is_literal: bool = False,
+    call: Callable[..., int] = subprocess.call,
+) -> dict[str, Any]:
+    """If it `is_literal`, no {name} stands for an input."""
+    folder, fields = task_folder(site, node, order), {} if is_literal else inputs
+    given, taken, printed = folder / "inputs.json", folder / OUTPUTS, folder / _STDOUT
     taken.unlink(missing_ok=True)
     if not node.function:
         given.write_text(json.dumps(as_json(inputs, whole=True)) + "\n")
     environment = {
         **os.environ,
         **dict.fromkeys(THREADS, str(node.cores)),
-        **{name: _filled(text, inputs) for name, text in node.env.items()},
+        **{name: _filled(text, fields) for name, text in node.env.items()},
         MARK: call_mark(site, order.call),
         TASK_DIR: str(folder),
         "LONGSHIP_INPUTS": str(given),
         "LONGSHIP_OUTPUTS": str(taken),
     }
-    words = [each for word in node.words for each in _expanded(word, inputs)]
+    words = [each for word in node.words for each in _expanded(word, fields)]
     if not words:
         raise CallFailed(f"it has no program to run, because {node.words[0]} is empty", CERTAIN)
-    cwd = _filled(node.cwd or ".", inputs)
+    cwd = _filled(node.cwd or ".", fields)
     if not os.path.isdir(cwd):
         raise CallFailed(f"its cwd is {cwd}, which is no folder", CERTAIN)
     environment["PWD"] = os.path.realpath(cwd)  # which some solvers trust more than getcwd
@@ -71,11 +87,11 @@ def run_command(site: Site, node: Command, order: Order, inputs: dict[str, Any])
 
             outputs |= run_mpi_program(site, node, order, folder, words, inputs, environment, heard)
         else:
-            _run(words, environment)
+            _run(words, environment, call)
     if captures:
         outputs[_STDOUT] = _read(printed).decode(errors="replace")
     if missing := [name for name in node.outputs if name not in outputs]:
-        outputs = _written(taken, missing[0]) | outputs
+        outputs = written(taken, missing[0]) | outputs
     return outputs
 
 
@@ -107,9 +123,9 @@ def _why_not(words: list[str], environment: dict[str, str], error: OSError | Val
     return f"{words[0]} cannot be run: {getattr(error, 'strerror', error)}.{remedy}"
 
 
-def _run(words: list[str], environment: dict[str, str]) -> None:
+def _run(words: list[str], environment: dict[str, str], call: Callable[..., int]) -> None:
     try:
-        code = subprocess.call(words, env=environment)
+        code = call(words, env=environment)
     except (OSError, ValueError) as error:
         raise CallFailed(_why_not(words, environment, error), CERTAIN) from None
     if code:
@@ -156,7 +172,7 @@ def _read(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _written(path: Path, needed: str) -> dict[str, Any]:
+def written(path: Path, needed: str) -> dict[str, Any]:
     remedy = f'It must write an object like {{"{needed}": ...}} to the file $LONGSHIP_OUTPUTS.'
     try:
         outputs = json.loads(_read(path))

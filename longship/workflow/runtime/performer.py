@@ -7,6 +7,7 @@ from typing import Any
 
 from longship.workflow.graph.deployment import ComponentInstance
 from longship.workflow.graph.functions import FunctionNode, ScriptNode
+from longship.workflow.graph.lifecycle import Errand
 from longship.workflow.graph.node import ElementaryNode, Node
 from longship.workflow.graph.optimiser import Decider
 from longship.workflow.graph.services import Command, ServiceNode
@@ -51,6 +52,8 @@ class Performer:
             return _checked(node, run_command(self._site, node, order, inputs)), None
         if isinstance(node, ServiceNode):
             return self._call_method(node, inputs, memory)
+        if isinstance(node, Errand):
+            return node._perform(self._site, order, inputs), None
         assert isinstance(node, Decider)
         if memory is not None:
             self._session = Session(node.loop, memory, self._restart_clock)

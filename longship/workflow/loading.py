@@ -21,6 +21,7 @@ from longship.workflow.graph.workflow import Workflow
 MODULE = "__workflow__"
 # Each has `read(path, texts) -> Workflow`, and raises Refusal.
 READERS = {".xml": "longship.workflow.yacs"}
+READERS |= dict.fromkeys([".yaml", ".yml"], "longship.workflow.tosca")
 
 _loading: list[Path] = []
 

@@ -1,1 +1,56 @@
-"""Reads TOSCA service templates."""
+"""Reads TOSCA service templates.
+
+It reads on after a mistake, so that one refusal has them all. `deploy.build` is given only a model
+with no errors and a value for every input. It raises Refusal for what a check must fail on, and
+appends to the workflow's `_obstacles` what only a run must refuse.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from longship.workflow.drawing.model import Arrow, Drawing, Shape, Stroke
+from longship.workflow.graph.workflow import Workflow
+from longship.workflow.tosca.elements import HOSTED_ON
+from longship.workflow.tosca.model import EffectiveModel
+
+__all__ = ["read"]
+
+
+def read(path: Path, texts: Mapping[str, str]) -> Workflow:
+    """`texts` are inputs as a user types them. Raises Refusal."""
+    model = EffectiveModel(path, texts)
+    workflow = Workflow() if model._obstacles else _build(model)
+    workflow._obstacles += model._obstacles
+    workflow._warnings += model.warnings
+    workflow._taken |= texts.keys()
+    workflow._topology = _topology(model)
+    return workflow
+
+
+def _build(model: EffectiveModel) -> Workflow:
+    from importlib import import_module
+
+    try:
+        workflow: Workflow = import_module("longship.workflow.tosca.deploy").build(model)
+    except ModuleNotFoundError:
+        return Workflow()
+    return workflow
+
+
+def _topology(model: EffectiveModel) -> tuple[list[str], list[dict[str, str]], Drawing]:
+    written = model.graph.root.under("topology_template", "node_templates")
+    nodes = [model.nodes[each.name] for each in written]
+    shapes = {
+        node.name: Shape([node.name, node.type.removeprefix("tosca.nodes.")]) for node in nodes
+    }
+    drawing, edges = Drawing(model.name, list(shapes.values())), []
+    for node in nodes:
+        for requirement in node.requirements:
+            if (target := requirement.target) is None:
+                continue
+            edges.append({"from": node.name, "to": target, "name": requirement.name})
+            ends, is_a = (shapes[node.name], shapes[target]), requirement.relationship.is_a
+            is_peer = is_a("tosca.relationships.ConnectsTo")
+            stroke: Stroke = "solid" if is_a(HOSTED_ON) else "bold" if is_peer else "dashed"
+            drawing.arrows.append(Arrow(*ends, stroke, requirement.name))
+    return list(shapes), edges, drawing

@@ -1,24 +1,117 @@
 """A service template, as an orchestrator reads it."""
 
-from pathlib import Path
+import os
+from collections.abc import Mapping
+from typing import Any
 
+from longship.errors import PlanError
 from longship.workflow.graph.origin import Problem
-from longship.workflow.tosca.elements import Grouping, NodeTemplate, Parameter
+from longship.workflow.tosca.assembly import Assembler
+from longship.workflow.tosca.elements import Parameter
+from longship.workflow.tosca.form_check import check_form, check_version
+from longship.workflow.tosca.functions import Evaluator, LeftOpen
+from longship.workflow.tosca.imports import Imports, shipped
+from longship.workflow.tosca.layers import Layers
+from longship.workflow.tosca.library import Library
+from longship.workflow.tosca.sections import Sections
+from longship.workflow.tosca.service_graph import ServiceGraph
+from longship.workflow.tosca.topology import Topology
+from longship.workflow.tosca.type_check import check_type
 
 
 class EffectiveModel:
-    """`EffectiveModel(ServiceGraph(path), inputs={...})`, or `EffectiveModel(path)`.
+    """A template with its types merged in and its functions evaluated.
 
-    `deploy.build(model)` is called only for a model with no errors and a value for every input.
-    It raises Refusal for what `check` must fail on. What only `run` must refuse, such as a node
-    that nothing can run, it appends to `workflow._obstacles`. The reader adds `warnings`.
+    It takes the graph through the steps that are left. Raises one PlanError with every error.
     """
 
-    path: Path
-    name: str
-    nodes: dict[str, NodeTemplate]  # each after those that it requires
-    inputs: dict[str, Parameter]
-    outputs: dict[str, Parameter]
-    groups: dict[str, Grouping]
-    policies: dict[str, Grouping]
-    warnings: list[Problem]
+    def __init__(
+        self,
+        graph: ServiceGraph | str | os.PathLike[str],
+        inputs: Mapping[str, object] | None = None,
+    ) -> None:
+        self.graph = graph = graph if isinstance(graph, ServiceGraph) else ServiceGraph(graph)
+        self.path, self.name = graph.path, graph.path.stem
+        findings, topology = graph._findings, graph.root.under("topology_template")
+        check_version(graph.root, findings)
+        graph.take_inputs(inputs or {})
+        graph.resolve_links()
+
+        imports = Imports(graph)
+        library = Library(imports.documents, shipped(), findings, imports.is_complete)
+        self._evaluator = evaluator = Evaluator(graph, library)
+        for document in imports.documents:
+            check_form(document.root, library, findings)
+        for type in library.own:
+            check_type(type, library, evaluator.values, findings)
+
+        holders = Topology(topology, library, evaluator, findings).in_order()
+        assembler = Assembler(library, imports, evaluator, findings)
+        self.inputs = {name: self._input(name, each) for name, each in evaluator.inputs.items()}
+        self.nodes = {holder.name: assembler.node(holder) for holder in holders}
+        """Each after those that it requires."""
+        used = {need.relationship.name for holder in holders for need in holder.needs}
+        for name in evaluator.relationships.keys() - used:
+            assembler.relationship(evaluator.relationships[name])
+        outputs = Layers([topology.under("outputs")]).definitions()
+        self.outputs = {name: self._output(name, each) for name, each in outputs.items()}
+        sections = Sections(topology, library, evaluator, assembler, findings)
+        self.groups = sections.groupings("groups", "group", "members")
+        self.policies = sections.groupings("policies", "policy", "targets")
+        sections.check_substitution()
+        sections.check_workflows()
+
+        self.warnings = findings.in_order()
+        self._obstacles = [*map(self._lacking, graph.missing_inputs()), *evaluator.obstacles]
+        if findings.errors:
+            findings.warnings |= {each._replace(is_error=False): None for each in self._obstacles}
+            raise findings.refusal()
+
+    def get_input(self, name: str, *steps: str | int) -> Any:
+        return self._apply("get_input", name, *steps)
+
+    def get_property(self, node: str, *names: str | int) -> Any:
+        """As in a template: perhaps a capability or requirement, a property, and steps into it."""
+        return self._apply("get_property", node, *names)
+
+    def get_attribute(self, node: str, *names: str | int) -> Any:
+        """A reference, because only a run has the value."""
+        return self._apply("get_attribute", node, *names)
+
+    def concat(self, *parts: object) -> Any:
+        return self._apply("concat", *parts)
+
+    def join(self, parts: list[object], delimiter: str = "") -> Any:
+        return self._apply("join", parts, delimiter)
+
+    def token(self, text: object, separators: str, index: int) -> Any:
+        return self._apply("token", text, separators, index)
+
+    def _apply(self, function: str, *arguments: object) -> Any:
+        try:
+            return self._evaluator.apply(function, arguments)
+        except LeftOpen:
+            raise PlanError(f"{function} needs a node that the template leaves open") from None
+
+    def _input(self, name: str, definition: Layers) -> Parameter:
+        values = self._evaluator.values
+        values.check_clauses(definition, values.type_of(definition))
+        return _parameter(name, definition, self._evaluator.input(name))
+
+    def _output(self, name: str, definition: Layers) -> Parameter:
+        source, call = definition.last("value", "default"), self._evaluator.caller(None)
+        label = f"the output {name}"
+        if not any("value" in each or "default" in each for each in definition.entities):
+            self.graph._findings.error(definition.entities[-1].origin, f"{label} needs a value")
+        value = source and self._evaluator.values.convert(source, definition, label, call)
+        return _parameter(name, definition, value)
+
+    def _lacking(self, name: str) -> Problem:
+        message = f"the input {name} has no value yet. Give one with --input {name}=VALUE."
+        return Problem(message, self.inputs[name].origin)
+
+
+def _parameter(name: str, definition: Layers, value: Any) -> Parameter:
+    description = (definition.text("description") or "").strip()
+    origin = definition.entities[-1].origin
+    return Parameter(name, origin, value, definition.text("type"), description)

@@ -83,7 +83,7 @@ def run(
 
 def conclude(outcome: Outcome, logbook: Logbook, requeue: bool) -> NoReturn:
     tell(outcome)
-    if requeue and outcome.status == "stopped":
+    if requeue and outcome.status == "stopped" and not outcome.is_idle:
         logbook.discard()  # this is no longer the job's outcome
         with hearing(signal.SIGTERM):  # which is Slurm's answer
             slurm.ask("scontrol", "requeue", slurm.this_job(os.environ))

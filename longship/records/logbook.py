@@ -36,6 +36,7 @@ class Outcome:
     status: str  # "ok", "stopped", "failed" or "cancelled"
     cause: str | None = None
     run_dirs: list[str] = field(default_factory=list)
+    is_idle: bool = False  # it has stopped for want of an event, which a requeue would not bring
 
     @property
     def exit_status(self) -> int:
@@ -131,7 +132,8 @@ class Logbook:
             status, cause = ending.status, self._read(_KNOWN_ERROR) or ending.text
         elif any(report.get("stopped") for report in reports):
             status = "stopped"
-        outcome = Outcome(status, cause, list(dict.fromkeys(map(str, run_dirs))))
+        is_idle = any(report.get("idle") for report in reports)
+        outcome = Outcome(status, cause, list(dict.fromkeys(map(str, run_dirs))), is_idle)
         with suppress(OSError), replacing(self.folder / _OUTCOME) as draft:
             draft.write_text(json.dumps(asdict(outcome)))
         return outcome

@@ -4,25 +4,35 @@ from longship.workflow.graph.composed import Bloc, ComposedNode
 from longship.workflow.graph.deployment import ComponentInstance, Container
 from longship.workflow.graph.functions import FunctionNode, ScriptNode
 from longship.workflow.graph.loops import ForEachLoop, ForLoop, Switch, WhileLoop
-from longship.workflow.graph.node import ElementaryNode, Node, Retry
+from longship.workflow.graph.node import ElementaryNode, Node
 from longship.workflow.graph.optimiser import OptimizerLoop
 from longship.workflow.graph.ports import InPort, OutPort
 from longship.workflow.graph.services import Command, CoupledRun, MpiProgram, ServiceNode
+from longship.workflow.graph.strategies import Block, FireEvent, Retry
 from longship.workflow.graph.types import TypeCode
 from longship.workflow.graph.workflow import Workflow
 from longship.workflow.optimiser.algorithms import OptimizerAlgASync, OptimizerAlgSync
 from longship.workflow.optimiser.pool import Pool
 from longship.workflow.outcome import WorkflowError, WorkflowRun
+from longship.workflow.recipe.compiler import CompiledRecipe, RecipeCompiler
+from longship.workflow.recipe.instance import Answer, RecipeInstance
+from longship.workflow.recipe.recipe import AnyOf, Recipe
+from longship.workflow.sending import fire
 from longship.workflow.streams import InStream, OutStream, StreamEnded
 
 __all__ = [
+    "Answer",
+    "AnyOf",
     "Bloc",
+    "Block",
     "Command",
+    "CompiledRecipe",
     "ComponentInstance",
     "ComposedNode",
     "Container",
     "CoupledRun",
     "ElementaryNode",
+    "FireEvent",
     "ForEachLoop",
     "ForLoop",
     "FunctionNode",
@@ -36,6 +46,9 @@ __all__ = [
     "OutPort",
     "OutStream",
     "Pool",
+    "Recipe",
+    "RecipeCompiler",
+    "RecipeInstance",
     "Retry",
     "ScriptNode",
     "ServiceNode",
@@ -46,4 +59,5 @@ __all__ = [
     "Workflow",
     "WorkflowError",
     "WorkflowRun",
+    "fire",
 ]

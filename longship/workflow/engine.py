@@ -16,6 +16,7 @@ from typing import Any
 
 from longship.cluster.children import CANCELLING
 from longship.errors import PeerFailure, describe
+from longship.workflow.correspondence import BETWEEN_LOOKS, Correspondence
 from longship.workflow.debugger import Debugger
 from longship.workflow.flights import Flight, Flights
 from longship.workflow.graph.node import Node, listed
@@ -54,10 +55,11 @@ class Engine:
         self._deadline = math.inf
         self._told = len(self._kernel.troubles)
         self._kernel.retried.clear()
+        self._letters = Correspondence(records, watcher, self._follow)
 
     def run(self) -> tuple[str, str | None]:
         """Returns the state at the end, and any cause that is no node's."""
-        kernel, flights, heard = self._kernel, self._flights, self._heard
+        kernel, flights, heard, letters = self._kernel, self._flights, self._heard, self._letters
         for trouble in kernel.troubles:  # of earlier lives
             self._watcher.tell(str(trouble))
         if kernel.state != RUNNING:
@@ -74,18 +76,23 @@ class Engine:
                 heapq.heappop(self._timers)[2]()
             if self._records.tenure.is_lost:
                 raise PeerFailure("the run's folder was removed, or another process has taken it")
+            # After a halt for a failure, the kernel is ahead of the journal.
+            if letters.are_possible and self._halt != FAILED:
+                letters.read(now)
             self._journal.flush()
             if not self._halt and flights.scheduler.waiting:
                 for flight in list(flights.launch()):
                     self._landed(flight)
             if (not flights.has_work() or now > self._deadline) and (state := self._at_rest()):
                 self._journal.flush()
-                return state, None
+                return state, letters.awaited() if state == PAUSED else None
             if now >= next_tick:
                 spent = time.thread_time()  # so that being preempted does not freeze the display
                 self._look_up()
                 next_tick = now + max(_TICK, 50 * (time.thread_time() - spent))
             wait = min(self._timers[0][0] - now, _TICK) if self._timers else _TICK
+            if letters.are_possible:
+                wait = min(wait, BETWEEN_LOOKS)
             is_ready = flights.scheduler.waiting and not (flights.legs or self._halt)
             for message in self._runtime.poll(0 if is_ready else max(wait, 0)):
                 if ended := flights.hear(*message):
@@ -104,7 +111,7 @@ class Engine:
                 return PAUSED
             for task in released:
                 self._flights.queue(task)
-        return None
+        return None if self._kernel.pending else self._letters.wait()
 
     def _heed_signals(self) -> str | None:
         while self._heard:
@@ -186,6 +193,8 @@ class Engine:
                 self._halt = FAILED
             self._told = len(kernel.troubles)
             kernel.retried.clear()
+        if kernel.holds.news:
+            self._letters.tell_of_blocks()
         self._carry_out(commands)
 
     def _carry_out(self, commands: Iterable[Command], is_resumed: bool = False) -> None:

@@ -1,8 +1,9 @@
 """A run's events, to and from the journal, and whether a workflow may take up that history."""
 
+import json
 import pickle
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -13,10 +14,13 @@ from longship.workflow.graph.composed import ComposedNode
 from longship.workflow.graph.fingerprint import fingerprint, script_digest, scripts_of
 from longship.workflow.graph.node import ElementaryNode, Node, listed
 from longship.workflow.graph.optimiser import OptimizerLoop
+from longship.workflow.graph.types import ANY, BOOL, DOUBLE, INT, STRING, TypeCode
 from longship.workflow.graph.workflow import Workflow
-from longship.workflow.journal import Journal, JournalReader, Record
+from longship.workflow.inbox import letter_of, takes_letters
+from longship.workflow.journal import Journal, JournalReader
 from longship.workflow.kernel.kernel import Kernel
 from longship.workflow.kernel.messages import RUNNING, Done, Event, Failed, Resized, Result
+from longship.workflow.recipe.recipe import recipes_in
 from longship.workflow.runtime.performer import UNSAVED
 from longship.workflow.runtime.wire import Machine
 from longship.workflow.settings import Settings, Source
@@ -36,6 +40,12 @@ def begin(run_dir: Path, workflow: Workflow, settings: Settings) -> int:
         "paths": [node.path for node in numbered(workflow)],
         "fingerprint": fingerprint(workflow),
         "scripts": scripts_of(workflow),
+        "takes_letters": takes_letters(workflow),
+        "events": [
+            [event.name, {name: _plain_kind(type) for name, type in event.ingredients.items()}]
+            for recipe in recipes_in(workflow)
+            for event in recipe._events
+        ],
     }
     try:
         inputs = pickle.dumps(dict(settings.inputs), 5)
@@ -44,6 +54,11 @@ def begin(run_dir: Path, workflow: Workflow, settings: Settings) -> int:
             f"the inputs cannot be pickled, so no task could get them: {error}"
         ) from None
     return Journal.create(run_dir, ["workflow", about], inputs)
+
+
+def _plain_kind(type: TypeCode) -> str:
+    """What a sender can check, who has not loaded the workflow."""
+    return type.kind if type in (BOOL, INT, DOUBLE, STRING) else ANY.kind
 
 
 def source_of(run_dir: Path) -> Source:
@@ -66,23 +81,31 @@ def event_of(head: list[Any], body: bytes) -> Event:
         return Done(head[1], results)
     if head[0] == "failed":
         return Failed(head[1], head[3], head[4])
+    if head[0] == "letter":
+        return letter_of(json.loads(body))
     return Resized(sum(cores for _, cores in head[2]))
 
 
-def replay(run_dir: Path, workflow: Workflow, settings: Settings) -> tuple[Kernel, int]:
-    """The kernel as the journal left it, and the length of the journal's whole records."""
+def replay(
+    run_dir: Path, workflow: Workflow, settings: Settings
+) -> tuple[Kernel, int, dict[str, str]]:
+    """The kernel as the journal left it, the length of its whole records, and letters' answers."""
     reader = JournalReader(run_dir)
     records = iter(reader)
     head, body = next(records)
     _restore_inputs(workflow, head[1]["source"]["texts"], _loaded(pickle.loads, body), settings)
     _refuse_changes(run_dir, head[1]["fingerprint"], fingerprint(workflow), head[1]["scripts"])
     kernel = Kernel(workflow)
-    for event in _events(records):
-        if not isinstance(event, Resized) and event.task not in kernel.pending:
+    answers: dict[str, str] = {}
+    for head, body in records:
+        event = _loaded(event_of, head, body)
+        if isinstance(event, Done | Failed) and event.task not in kernel.pending:
             raise PlanError(f"{reader.path} does not fit this workflow. Start a new run.")
         kernel.step(event)
+        if head[0] == "letter":
+            answers[head[1]] = kernel.answer
     _refuse_lost_state(kernel)
-    return kernel, reader.length
+    return kernel, reader.length, answers
 
 
 def _restore_inputs(
@@ -96,10 +119,6 @@ def _restore_inputs(
             workflow._port_named(name).set(values[name])
     for name, value in settings.inputs.items():
         workflow._port_named(name).set(value)
-
-
-def _events(records: Iterator[Record]) -> Iterator[Event]:
-    return (_loaded(event_of, *record) for record in records)
 
 
 def _loaded(load: Any, *stored: object) -> Any:
@@ -146,6 +165,6 @@ def _refuse_lost_state(kernel: Kernel) -> None:
 def _may_run(kernel: Kernel, node: Node) -> bool:
     return kernel.states.get(node, RUNNING) == RUNNING or any(
         kernel.states.get(scope) == RUNNING
-        and (scope._is_sequential or scope._collects or scope.on_failure)
+        and (scope._is_sequential or scope._collects or scope._is_sealed or scope.on_failure)
         for scope in node._ancestors()
     )

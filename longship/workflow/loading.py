@@ -17,6 +17,7 @@ from longship.errors import PlanError
 from longship.workflow.graph.node import listed
 from longship.workflow.graph.origin import Origin, Problem, Refusal
 from longship.workflow.graph.workflow import Workflow
+from longship.workflow.recipe.recipe import Recipe
 
 MODULE = "__workflow__"
 # Each has `read(path, texts) -> Workflow`, and raises Refusal.
@@ -126,11 +127,14 @@ def _problem_in(file: str, name: str, error: BaseException) -> Problem:
 
 def _only_workflow(names: dict[str, Any]) -> Workflow:
     found = {value: name for name, value in names.items() if isinstance(value, Workflow)}
-    if isinstance(named := names.get("workflow"), Workflow):
-        return named
+    if isinstance(named := names.get("workflow"), Workflow | Recipe):
+        return named._as_workflow() if isinstance(named, Recipe) else named
+    recipes = ((name, value) for name, value in names.items() if isinstance(value, Recipe))
+    found = found or {each._as_workflow(): name for name, each in list(recipes) if not each.parent}
     if len(found) != 1:
         raise PlanError(
-            f"it must build one Workflow at its top level, and has {listed(found.values())}. "
-            "Assign the one to run to the name `workflow`, outside any `if __name__ == ...`."
+            f"it must build one Workflow or Recipe at its top level, and has "
+            f"{listed(found.values())}. Assign the one to run to the name `workflow`, outside any "
+            "`if __name__ == ...`."
         )
     return next(iter(found))

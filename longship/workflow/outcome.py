@@ -41,6 +41,7 @@ class WorkflowRun:
     nodes: dict[str, NodeRun] = dataclasses.field(repr=False)
     errors: list[str]
     run_dir: Path
+    _awaited: tuple[str, ...] = dataclasses.field(default=(), repr=False, compare=False)
 
     def __getitem__(self, path: str) -> dict[str, Any]:
         return self.nodes[path].outputs

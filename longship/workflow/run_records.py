@@ -40,6 +40,7 @@ class RunRecords:
         """If it raises, nothing that an earlier life left has changed."""
         self._machines, self._watcher = machines, watcher
         self.status: dict[str, Any] | None = None  # for the next beat to write
+        self.answers: dict[str, str] = {}  # to the letters that are in the journal, by their names
         is_resumed = settings.resume and settings.run_dir and (settings.run_dir / JOURNAL).exists()
         if not is_resumed:
             self._check(workflow, settings)
@@ -84,6 +85,8 @@ class RunRecords:
                 if _REPORTED[state] != "ok":
                     told["cause"] = next(iter(run.errors), "the workflow failed")
                 more = {"stopped": True} if state == PAUSED else {}
+                if state == PAUSED and not self.kernel.pending:
+                    more["idle"] = True
                 write_report(self.run_dir, {**told, "hosts": [], **more})
         except OSError as error:  # the result must still reach its user
             self._watcher.tell(str(unwritable(self.run_dir, error)))
@@ -115,7 +118,7 @@ class RunRecords:
         return history.begin(self.run_dir, workflow, settings)
 
     def _resume(self, workflow: Workflow, settings: Settings) -> int:
-        self.kernel, length = history.replay(self.run_dir, workflow, settings)
+        self.kernel, length, self.answers = history.replay(self.run_dir, workflow, settings)
         if self.kernel.state == RUNNING:
             self._check(workflow, settings)
         for spool in (self.run_dir / "logs").glob(".*"):

@@ -65,6 +65,9 @@ class Standing:
             },
             "nodes": nodes,
             "errors": list(map(str, kernel.troubles[:_MOST_ERRORS])),
+            "awaited": kernel.senses.awaited(),
+            "blocked": {hold.label: hold.node.path for hold in kernel.holds},
+            "ended": kernel.state != RUNNING,
         }
 
     def run(self, state: str, cause: str | None, run_dir: Path) -> WorkflowRun:
@@ -78,7 +81,7 @@ class Standing:
             for node, path in self._paths.items()
         }
         errors = [*filter(None, [cause]), *map(str, self._kernel.troubles)]
-        return WorkflowRun(state, nodes, errors, run_dir)
+        return WorkflowRun(state, nodes, errors, run_dir, tuple(self._kernel.senses.awaited()))
 
     def _state_of(self, node: Node, of_run: str, has_call: bool) -> str:
         state = self._kernel.state_of(node) or WAITING
@@ -86,7 +89,7 @@ class Standing:
             return RUNNING
         if state != RUNNING or has_call:
             return state
-        if of_run in (CANCELLED, FAILED):
+        if of_run == CANCELLED or (of_run == FAILED and self._kernel.pending):
             return CANCELLED
         return RUNNING if of_run == RUNNING and not isinstance(node, ElementaryNode) else WAITING
 

@@ -98,6 +98,17 @@ def living_holder(run_dir: Path, patience: float = _SILENCE) -> str | None:
     return None
 
 
+def is_held(run_dir: Path) -> bool:
+    """Without waiting, so a holder on another machine has the benefit of the doubt."""
+    for path in _lives(run_dir).values():
+        with suppress(FileNotFoundError):
+            holder = _parsed(path.read_bytes())
+            if holder.get("kernel") != _identity(os.getpid())["kernel"]:
+                return time.time() - path.stat().st_mtime < _LONG_DEAD
+            return _identity(holder["pid"]).items() <= holder.items()
+    return False
+
+
 def _lives(run_dir: Path) -> dict[int, Path]:
     found = {path.name.removeprefix(".life-"): path for path in run_dir.glob(".life-*")}
     return {int(number): path for number, path in found.items() if number.isdecimal()}

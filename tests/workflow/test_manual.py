@@ -11,7 +11,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.parametrize(
-    "page", ["workflows.md", "optimiser.md", "workflow-services.md", "streams.md"]
+    "page", ["workflows.md", "optimiser.md", "workflow-services.md", "streams.md", "recipes.md"]
 )
 def test_its_examples_run(page, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)

@@ -4,10 +4,11 @@ import click
 
 from longship.cli.workflow.check import check
 from longship.cli.workflow.graph import graph
+from longship.cli.workflow.letters import fire, resolve, retry
 from longship.cli.workflow.run import resume, run
 from longship.cli.workflow.status import status
 
 
-@click.group(commands=[run, resume, check, graph, status])
+@click.group(commands=[run, resume, check, graph, status, fire, retry, resolve])
 def workflow() -> None:
-    """Check, draw, run, watch and resume workflows."""
+    """Check, draw, run, watch, steer and resume workflows."""

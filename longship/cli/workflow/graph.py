@@ -15,7 +15,8 @@ from longship.cli.workflow.options import file_argument, input_option
     default="dot",
     show_default=True,
 )
-def graph(file: str, texts: dict[str, str], language: str) -> None:
+@click.option("--net", is_flag=True, help="Draw the Petri net of each recipe instead.")
+def graph(file: str, texts: dict[str, str], language: str, net: bool) -> None:
     """Draw a workflow, and run none of its nodes.
 
     Dataflow links are solid, control links dashed and streams bold. For a picture:
@@ -25,10 +26,14 @@ def graph(file: str, texts: dict[str, str], language: str) -> None:
     """
     from longship.workflow.drawing.dot import as_dot
     from longship.workflow.drawing.mermaid import as_mermaid
+    from longship.workflow.drawing.nets import drawing_of_nets
     from longship.workflow.drawing.workflows import drawing_of
     from longship.workflow.loading import load
 
     write = as_dot if language == "dot" else as_mermaid
     workflow = load(file, texts)
-    drawing = workflow._topology[2] if workflow._topology else drawing_of(workflow)
+    if net:
+        drawing = drawing_of_nets(workflow)
+    else:
+        drawing = workflow._topology[2] if workflow._topology else drawing_of(workflow)
     click.echo(write(drawing).encode())  # both are UTF-8, in any locale

@@ -1,5 +1,8 @@
 """What several verbs of `longship workflow` take."""
 
+from collections.abc import Callable
+from typing import Any
+
 import click
 
 
@@ -13,13 +16,12 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     return texts
 
 
+def values_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option(
+        "--input", "texts", multiple=True, metavar="NAME=VALUE", callback=_pairs, help=help
+    )
+
+
 file_argument = click.argument("file", type=click.Path(exists=True, dir_okay=False))
-input_option = click.option(
-    "--input",
-    "texts",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=_pairs,
-    help="An input of the workflow, or NODE.PORT. Repeatable.",
-)
+input_option = values_option("An input of the workflow, or NODE.PORT. Repeatable.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")

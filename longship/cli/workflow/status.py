@@ -42,8 +42,9 @@ def print_status(status: wording.Status) -> None:
         lines += ["", f"And {counted(more, 'more error')}."]
     if any(node["logs"] for node in status["nodes"].values()):
         lines += ["", f"What tasks printed: {Path(status['run_dir'], 'logs')}"]
-    if state in wording.RESUMABLE:
-        lines += ["", f"To go on: {wording.resume_command(status['run_dir'])}"]
+    blocked, awaited = list(status.get("blocked", ())), status.get("awaited", ())
+    if ways := wording.ways_on(state, status["run_dir"], blocked, awaited):
+        lines += ["", *ways]
     click.echo("\n".join(lines).encode(errors="backslashreplace").decode())
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from longship.cli.tables import counted
-from longship.cli.workflow.wording import RESUMABLE, resume_command
+from longship.cli.workflow.wording import ways_on
 
 if TYPE_CHECKING:
     from longship.workflow.outcome import WorkflowRun
@@ -36,6 +36,6 @@ def summarise(ended: "WorkflowRun", as_json: bool) -> None:
     lines.append(f"Every node's state and outputs: {ended.run_dir / RESULT}")
     if any((ended.run_dir / "logs").glob("*.log")):
         lines.append(f"What tasks printed: {ended.run_dir / 'logs'}")
-    if ended.state in RESUMABLE:
-        lines.append(f"To go on: {resume_command(ended.run_dir)}")
+    blocked = [path for path, node in ended.nodes.items() if node.state == "BLOCKED"]
+    lines += ways_on(ended.state, ended.run_dir, blocked, ended._awaited)
     click.echo("\n".join(lines).encode(errors="backslashreplace").decode())

@@ -18,6 +18,7 @@ from longship.cli.workflow import wording
 from longship.workflow.settings import Watcher
 
 _STYLES = {"DONE": "green", "RUNNING": "bold cyan", "ERROR": "bold red", "FAILED": "red"}
+_STYLES["BLOCKED"] = "bold yellow"
 _MOST_NODES, _MOST_HELD = 20, 5
 _ANSWERS = "step", "continue", "quit"
 

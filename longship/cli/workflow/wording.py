@@ -1,7 +1,7 @@
 """A run's status in words: the same on a terminal, in a log, in `status` and in the report."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from longship.cli.tables import counted
@@ -9,6 +9,7 @@ from longship.cli.tables import counted
 Status = Mapping[str, Any]
 RESUMABLE = "KILLED", "PAUSED", "CANCELLED"
 _URGENCY = {"ERROR": 0, "RUNNING": 1, "KILLED": 1, "CANCELLED": 2, "FAILED": 3, "WAITING": 4}
+_URGENCY["BLOCKED"] = 0
 
 
 def clock(seconds: float) -> str:
@@ -42,5 +43,24 @@ def logs(node: Status) -> str:
 
 
 def resume_command(run_dir: object) -> str:
-    folder = f"./{run_dir}" if str(run_dir).startswith("-") else str(run_dir)
-    return shlex.join(["longship", "workflow", "resume", folder])
+    return _command("resume", run_dir)
+
+
+def ways_on(
+    state: str, run_dir: object, blocked: Sequence[str], awaited: Sequence[str]
+) -> list[str]:
+    lines = [f"To send {event}: {_command('fire', run_dir, event)}" for event in awaited[:3]]
+    for node in blocked[:3]:
+        lines.append(f"To run {node} again: {_command('retry', run_dir, node)}")
+    if blocked:
+        lines.append("To give a node's outputs instead, see: longship workflow resolve --help")
+    if state in RESUMABLE or (blocked and state == "FAILED"):
+        lines.append(f"To go on: {resume_command(run_dir)}")
+    return lines
+
+
+def _command(verb: str, *given: object) -> str:
+    words = list(map(str, given))
+    ends_options = ["--"] * any(word.startswith("-") for word in words[1:])
+    folder = f"./{words[0]}" if words[0].startswith("-") else words[0]
+    return shlex.join(["longship", "workflow", verb, folder, *ends_options, *words[1:]])

@@ -1,11 +1,13 @@
 """A workflow as a drawing: its links as they were made, not as they are lowered."""
 
 from longship.workflow.drawing.model import Arrow, Drawing, Group, Shape
+from longship.workflow.drawing.recipes import arrows_of
 from longship.workflow.graph.composed import ComposedNode
 from longship.workflow.graph.functions import RESULT, FunctionNode
 from longship.workflow.graph.loops import BranchingLoop, ForEachLoop, Switch
 from longship.workflow.graph.node import ElementaryNode, Node
 from longship.workflow.graph.ports import Link, OutPort, OutStreamPort, Port
+from longship.workflow.recipe.recipe import Recipe, recipes_in
 
 
 def drawing_of(workflow: ComposedNode) -> Drawing:
@@ -17,6 +19,8 @@ def drawing_of(workflow: ComposedNode) -> Drawing:
         """A composed node's port is a shape of its own, inside that node."""
         is_item = isinstance(loop := port.node, ForEachLoop) and port in (loop.items, loop.item)
         name = "item in items" if is_item else port.name
+        if isinstance(port.node, Recipe):  # whose ingredient has the bare name
+            name = f"{'output' if isinstance(port, OutPort) else 'input'} {name}"
         holder, key = drawn[port.node], (port.node, name)
         if not isinstance(holder, Group):
             return holder
@@ -33,7 +37,13 @@ def drawing_of(workflow: ComposedNode) -> Drawing:
         for child in scope.children.values():
             drawn[child] = _member(child, roles.get(child))
             group.members.append(drawn[child])
+    for recipe in recipes_in(workflow):
+        group = drawn[recipe]
+        assert isinstance(group, Group)
+        drawing.arrows += arrows_of(recipe, group, end)
     for link in workflow._links():
+        if isinstance(link.source.node, Recipe) and link.source._inward:
+            continue
         is_stream = isinstance(link.source, OutStreamPort) or link.each_turn
         ends = end(link.source), end(link.target)
         drawing.arrows.append(Arrow(*ends, "bold" if is_stream else "solid", _ports_of(link)))

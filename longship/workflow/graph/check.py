@@ -10,6 +10,7 @@ from longship.workflow.graph.loops import BranchingLoop, Switch, WhileLoop
 from longship.workflow.graph.node import Node
 from longship.workflow.graph.origin import Problem
 from longship.workflow.graph.ports import UNSET, InPort, InStreamPort, Link
+from longship.workflow.graph.strategies import Block, FireEvent, last_resort
 
 _MOST_PAIRS = 100_000
 
@@ -23,6 +24,9 @@ def problems_of(root: ComposedNode) -> list[Problem]:
         paths.add(path)
         if node.disabled or any(scope.disabled for scope in node._ancestors()):
             continue
+        found += _strategy_problems(node)
+        if isinstance(node, ComposedNode):
+            found += node._own_problems()
         for port in node.inputs.values():
             found += _input_problems(port)
         for stream in node.streams.values():
@@ -40,6 +44,20 @@ def overriding_link(port: InPort) -> Link | None:
     if forward and not _case_left_out([_cases_around(link) for link in forward]):
         return forward[0]
     return None
+
+
+def _strategy_problems(node: Node) -> Iterator[Problem]:
+    resort = last_resort(node.on_failure)
+    if isinstance(resort, FireEvent) and not (node.parent and node.parent._is_sealed):
+        message = "has FireEvent, which is for the interactions of a recipe. Use Retry or Block."
+        yield Problem(f"{node.path} {message}", node._origin)
+    inside = set(node._walk()) if isinstance(resort, Block) else set()
+    for link in (link for each in inside for port in each._ports() for link in port.links):
+        is_stream = link.each_turn or isinstance(link.target, InStreamPort)
+        if is_stream and link.scope not in inside:
+            message = f"cannot run again without the other end of the stream {link}"
+            yield Problem(f"{node.path} {message}. Put Block on {link.scope.path}.", node._origin)
+            return
 
 
 def _input_problems(port: InPort) -> Iterator[Problem]:
@@ -96,7 +114,11 @@ def _misplaced(link: Link) -> str | None:
     if isinstance(scope, Switch) and first is not second:
         return f"joins two cases of {scope.path}, and only one runs"
     below = [link.source.node, *scopes_below(scope, link.source)]
+    if scope._is_sealed and first and second and first is not second:
+        return f"joins two interactions of {scope.path}. Let one provide it as an ingredient."
     for loop in below[1:]:
+        if isinstance(loop, ComposedNode) and loop._is_sealed:
+            return f"leaves the recipe {loop.path}. Name the ingredient with its `output`."
         if isinstance(loop, BranchingLoop) and any(loop._role_of(n) != "body" for n in below):
             return f"leaves {loop.path}, which only the values of its body can do"
     if isinstance(scope, BranchingLoop):
@@ -122,7 +144,7 @@ def _goes_back(link: Link) -> bool:
 
 def _has_next_turn(link: Link) -> bool:
     for scope in link.scope, *link.scope._ancestors():
-        if scope._is_sequential or scope._collects:
+        if scope._is_sequential or scope._collects or scope._is_sealed:
             return scope._is_sequential
     return False
 

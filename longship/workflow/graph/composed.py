@@ -1,15 +1,16 @@
 """Nodes that hold others, and how they are edited."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, overload
 
 from longship.errors import PlanError
 from longship.workflow.graph import links
 from longship.workflow.graph.functions import FunctionNode
-from longship.workflow.graph.node import Node, Retry, TaskOptions, checked_name, listed
-from longship.workflow.graph.origin import Origin, caller
+from longship.workflow.graph.node import Node, TaskOptions, checked_name, listed
+from longship.workflow.graph.origin import Origin, Problem, caller
 from longship.workflow.graph.ports import InPort, InStreamPort, Link, OutPort, Port
+from longship.workflow.graph.strategies import Strategy
 
 _Node = TypeVar("_Node", bound=Node)
 MOST_LEVELS = 100
@@ -20,8 +21,9 @@ class ComposedNode(Node):
 
     _is_sequential = False  # it runs its children turn after turn, so values can go back
     _collects = False  # a value leaves it as a sequence
+    _is_sealed = False  # it passes values between its children, and out, by itself
 
-    def __init__(self, name: str, *, on_failure: Retry | None = None) -> None:
+    def __init__(self, name: str, *, on_failure: Strategy | None = None) -> None:
         super().__init__(name, on_failure)
         self.children: dict[str, Node] = {}
         self._orders: dict[tuple[Node, Node], Origin | None] = {}  # control links made by name
@@ -141,6 +143,9 @@ class ComposedNode(Node):
 
     def _forget(self, target: Port) -> None:
         """A node that fed this port has been removed."""
+
+    def _own_problems(self) -> Iterable[Problem]:
+        return ()
 
     def _may_order(self, first: Node, second: Node) -> bool:
         return True

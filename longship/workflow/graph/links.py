@@ -62,6 +62,14 @@ def scopes_below(scope: "ComposedNode", port: Port) -> "list[ComposedNode]":
     return scopes[: scopes.index(scope)]
 
 
+def type_leaving(scope: "ComposedNode", source: Port) -> TypeCode:
+    """Of that output's value, when it has come up to the scope."""
+    arriving = source.type
+    for _ in filter(lambda loop: loop._collects, scopes_below(scope, source)):
+        arriving = TypeCode.sequence(arriving)
+    return arriving
+
+
 def source_port(given: object) -> Port:
     if isinstance(given, Node):
         if len(given.outputs) != 1:
@@ -153,9 +161,7 @@ def _lower(link: Link, control: bool) -> None:
     assert isinstance(source, OutPort) and isinstance(target, InPort)
     left, entered = scopes_below(scope, source), scopes_below(scope, target)
     collecting = [loop for loop in left if loop._collects]
-    arriving = source.type
-    for _ in collecting:
-        arriving = TypeCode.sequence(arriving)
+    arriving = type_leaving(scope, source)
     _check_types(link, arriving)
 
     first, second = link.ends

@@ -6,8 +6,9 @@ from typing import Any
 from longship.errors import PlanError
 from longship.workflow.graph import links
 from longship.workflow.graph.composed import ComposedNode
-from longship.workflow.graph.node import Node, Retry, checked_name
+from longship.workflow.graph.node import Node, checked_name
 from longship.workflow.graph.ports import InPort, OutPort, Port
+from longship.workflow.graph.strategies import Strategy
 from longship.workflow.graph.types import ANY, TypeCode
 
 Addable = Node | Callable[..., Any]
@@ -18,7 +19,7 @@ class ForLoop(ComposedNode):
 
     _is_sequential = True
 
-    def __init__(self, name: str, *, on_failure: Retry | None = None) -> None:
+    def __init__(self, name: str, *, on_failure: Strategy | None = None) -> None:
         super().__init__(name, on_failure=on_failure)
         self.nsteps = self._input("nsteps", int)
         self.index = self._output("index", int, inward=True)
@@ -29,7 +30,7 @@ class WhileLoop(ComposedNode):
 
     _is_sequential = True
 
-    def __init__(self, name: str, *, on_failure: Retry | None = None) -> None:
+    def __init__(self, name: str, *, on_failure: Strategy | None = None) -> None:
         super().__init__(name, on_failure=on_failure)
         self.condition = self._input("condition", bool, inward=True)
         self.index = self._output("index", int, inward=True)
@@ -38,7 +39,7 @@ class WhileLoop(ComposedNode):
 class Switch(ComposedNode):
     """Runs the case that `select` names, or else the default. The others are DISABLED."""
 
-    def __init__(self, name: str, *, on_failure: Retry | None = None) -> None:
+    def __init__(self, name: str, *, on_failure: Strategy | None = None) -> None:
         super().__init__(name, on_failure=on_failure)
         self.select = self._input("select", int)
         self._cases: dict[int | None, Node] = {}
@@ -79,7 +80,7 @@ class BranchingLoop(ComposedNode):
 
     _collects = True
 
-    def __init__(self, name: str, keep_going: bool, on_failure: Retry | None) -> None:
+    def __init__(self, name: str, keep_going: bool, on_failure: Strategy | None) -> None:
         super().__init__(name, on_failure=on_failure)
         self.keep_going = keep_going
         self.branches = self._input("branches", int, optional=True)
@@ -102,9 +103,7 @@ class BranchingLoop(ComposedNode):
             raise PlanError(f"{port.path} is not inside {self.path}")
         if name in self.outputs or name in self.inputs:
             raise PlanError(f"{self.path} has a port {name!r} already. Give `collect` a name.")
-        element = port.type
-        for _ in filter(lambda scope: scope._collects, links.scopes_below(self, port)):
-            element = TypeCode.sequence(element)
+        element = links.type_leaving(self, port)
         inlet = InPort(self, name, element, inward=True)
         links.connect(self, port, inlet)
         self.inputs[name] = inlet
@@ -160,7 +159,7 @@ class ForEachLoop(BranchingLoop):
         item_type: object = Any,
         *,
         keep_going: bool = False,
-        on_failure: Retry | None = None,
+        on_failure: Strategy | None = None,
     ) -> None:
         super().__init__(name, keep_going, on_failure)
         self.items = self._input("items", TypeCode.sequence(item_type))

@@ -1,7 +1,6 @@
 """What every node has."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from longship.errors import PlanError
@@ -9,6 +8,7 @@ from longship.plan.options import count, seconds, size
 from longship.workflow.graph.deployment import ComponentInstance, Container
 from longship.workflow.graph.origin import caller
 from longship.workflow.graph.ports import InPort, InStreamPort, OutPort, OutStreamPort, Part, Port
+from longship.workflow.graph.strategies import Strategy, checked_strategy
 
 if TYPE_CHECKING:
     from longship.workflow.graph.composed import ComposedNode
@@ -16,36 +16,14 @@ if TYPE_CHECKING:
 _LONGEST_NAME = 200
 
 
-@dataclass(frozen=True)
-class Retry:
-    """Runs a failed node again, up to `times` times. Each pause is `factor` times the last."""
-
-    times: int
-    delay: float = 1.0
-    factor: float = 2.0
-    longest_delay: float = 600.0
-
-    def __post_init__(self) -> None:
-        count("times", self.times)
-        seconds("delay", self.delay, zero=True)
-        seconds("longest_delay", self.longest_delay, zero=True)
-        if not (isinstance(self.factor, int | float) and 1 <= self.factor <= 1000):
-            raise PlanError(f"factor must be a number from 1 to 1000, not {self.factor!r}")
-
-    def _pause(self, failures: int) -> float:
-        return min(self.delay * self.factor ** min(failures - 1, 100), self.longest_delay)
-
-
 class Node(Part):
     """`node["name"]` is the output of that name, or else the input."""
 
     _is_root = False
 
-    def __init__(self, name: str, on_failure: Retry | None = None) -> None:
+    def __init__(self, name: str, on_failure: Strategy | None = None) -> None:
         self.name = checked_name(name)
-        if not isinstance(on_failure, Retry | None):
-            raise PlanError(f"{name}: on_failure must be like Retry(3), not {on_failure!r}")
-        self.on_failure = on_failure
+        self.on_failure = checked_strategy(name, on_failure)
         self.parent: ComposedNode | None = None
         self.inputs: dict[str, InPort] = {}
         self.outputs: dict[str, OutPort] = {}
@@ -104,7 +82,7 @@ class TaskOptions(TypedDict, total=False):
     cores: int
     memory: int | str | None
     timeout: float | None
-    on_failure: Retry | None
+    on_failure: Strategy | None
     container: Container | None
 
 
@@ -121,7 +99,7 @@ class ElementaryNode(Node):
         cores: int = 1,
         memory: int | str | None = None,
         timeout: float | None = None,
-        on_failure: Retry | None = None,
+        on_failure: Strategy | None = None,
         container: Container | None = None,
     ) -> None:
         super().__init__(default_name if name is None else name, on_failure)

@@ -6,7 +6,8 @@ from typing import Any
 from longship.errors import PlanError, describe
 from longship.workflow.graph.deployment import Container
 from longship.workflow.graph.loops import BranchingLoop
-from longship.workflow.graph.node import ElementaryNode, Retry
+from longship.workflow.graph.node import ElementaryNode
+from longship.workflow.graph.strategies import Strategy
 from longship.workflow.graph.types import TypeCode
 from longship.workflow.optimiser.algorithms import Algorithm
 
@@ -34,7 +35,7 @@ class OptimizerLoop(BranchingLoop):
         entry: str | None = None,
         *,
         timeout: float | None = None,
-        on_failure: Retry | None = None,
+        on_failure: Strategy | None = None,
     ) -> None:
         super().__init__(name, False, on_failure)
         self.algorithm = _algorithm_class(name, algorithm, entry)

@@ -92,7 +92,7 @@ class Command(ServiceNode):
             raise PlanError(f"{self.name}: `cwd` must be a folder's path, not {cwd!r}")
         if not isinstance(env, Mapping | None):
             raise PlanError(f'{self.name}: `env` must be like {{"NAME": "value"}}, not {env!r}')
-        self.cwd, self.env = cwd and os.fspath(cwd), dict(env or {})
+        self.cwd, self.env = os.fspath(cwd) if cwd else None, dict(env or {})
         if not all(isinstance(text, str) for pair in self.env.items() for text in pair):
             raise PlanError(f"{self.name}: the names and values of `env` must be strings")
         self._declare(inputs, outputs)

@@ -162,6 +162,23 @@ _PLAIN = {bool: BOOL, np.bool_: BOOL, int: INT, np.integer: INT}
 _PLAIN |= {float: DOUBLE, np.floating: DOUBLE, str: STRING}
 
 
+def checked_values(
+    owner: str, types: Mapping[str, TypeCode], values: Mapping[str, Any], texts: Mapping[str, str]
+) -> dict[str, Any]:
+    """One for each type, from those that are given as values or as a user types them."""
+    if {*values, *texts} != set(types):
+        needed = ", ".join(f"{name} ({type!r})" for name, type in types.items()) or "no values"
+        given = ", ".join(map(str, [*values, *texts])) or "none"
+        raise PlanError(f"{owner} needs {needed}, and was given {given}")
+    checked = {}
+    for name, type in types.items():
+        try:
+            checked[name] = type.parse(texts[name]) if name in texts else type.convert(values[name])
+        except Mismatch as mismatch:
+            raise PlanError(f"for {owner}, {name} {mismatch}") from None
+    return checked
+
+
 def _if_array(value: object) -> Any:
     return value if isinstance(value, np.ndarray) else 0
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from longship.workflow.graph.node import Node, Retry
+from longship.workflow.graph.node import Node
 from longship.workflow.graph.ports import UNSET, InPort
+from longship.workflow.graph.strategies import Retry, Strategy
 from longship.workflow.graph.types import Mismatch
 from longship.workflow.kernel.messages import DONE, ERROR
 from longship.workflow.kernel.values import Frame, Place
@@ -62,7 +63,9 @@ class Activation(Generic[_Node]):
         kernel.conclude(node, home, state, cause)
         kernel.soon(self._then, node, state)
 
-    def count_failure(self, retry: Retry | None) -> float | None:
+    def count_failure(self, retry: Strategy | None) -> float | None:
         """The pause before the next attempt, if there is to be one."""
         self._failures += 1
-        return retry._pause(self._failures) if retry and self._failures <= retry.times else None
+        if isinstance(retry, Retry) and self._failures <= retry.times:
+            return retry._pause(self._failures)
+        return None

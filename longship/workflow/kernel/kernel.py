@@ -14,8 +14,10 @@ from longship.workflow.graph.ports import UNSET, OutPort
 from longship.workflow.kernel.activation import Activation, Then
 from longship.workflow.kernel.branching import ForEachRun, OptimiserRun
 from longship.workflow.kernel.elementary import Elementary, Muster
+from longship.workflow.kernel.holds import Holds
 from longship.workflow.kernel.lifecycle import LifecycleRun
 from longship.workflow.kernel.messages import (
+    BLOCKED,
     DISABLED,
     DONE,
     ERROR,
@@ -25,6 +27,7 @@ from longship.workflow.kernel.messages import (
     Command,
     Event,
     Halt,
+    Letter,
     Resized,
     Retire,
     Task,
@@ -33,9 +36,13 @@ from longship.workflow.kernel.messages import (
     label,
 )
 from longship.workflow.kernel.plan import Plan
+from longship.workflow.kernel.recipes import RecipeRun
+from longship.workflow.kernel.senses import Senses
 from longship.workflow.kernel.sequential import BlocRun, ForRun, SwitchRun, WhileRun
 from longship.workflow.kernel.turn_queues import TurnQueues
 from longship.workflow.kernel.values import Frame, Place
+from longship.workflow.recipe.instance import Answer
+from longship.workflow.recipe.recipe import Recipe
 
 _CONTROLLERS: dict[type, type[Activation[Any]]] = {
     ElementaryNode: Elementary,
@@ -45,6 +52,7 @@ _CONTROLLERS: dict[type, type[Activation[Any]]] = {
     Switch: SwitchRun,
     ForEachLoop: ForEachRun,
     OptimizerLoop: OptimiserRun,
+    Recipe: RecipeRun,
     ComposedNode: BlocRun,
 }
 
@@ -69,17 +77,23 @@ class Kernel:
         self._blots: dict[Node, dict[Turns, str]] = {}
 
         self.turn_queues = TurnQueues(self)
+        self.holds, self.senses = Holds(self), Senses(self)
+        self.answer = Answer.ACCEPTED  # to the latest letter
+        self.tasks_issued = 0
         self._musters: dict[Hashable, Muster] = {}
         self._agenda: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
         self._commands: list[Command] = []
-        self._clock = self._tasks = 0
+        self._clock = 0
         self._controllers = {
             kind: next(run for base, run in _CONTROLLERS.items() if issubclass(kind, base))
             for kind in set(map(type, root._walk()))
         }
 
     def step(self, event: Event) -> list[Command]:
-        if not isinstance(event, Resized):
+        """A letter that makes no sense raises PlanError, and changes nothing."""
+        if isinstance(event, Letter):
+            self.answer = (self.senses if event.verb == "fire" else self.holds).receive(event)
+        elif not isinstance(event, Resized):
             self.pending.pop(event.task).then(event)
         elif self.cores:
             self.cores = event.cores
@@ -95,8 +109,15 @@ class Kernel:
         return commands
 
     def state_of(self, node: Node) -> str | None:
+        if node in self.holds.nodes:
+            return BLOCKED
         blots = self._blots.get(node)
         return min(blots.values()) if blots else self.states.get(node)
+
+    def patience(self) -> float | None:
+        """For how many seconds a letter is worth waiting for. None if none is awaited."""
+        waiting = [run.node.patience for run in self.senses.runs if run.awaited()]
+        return max([*waiting, *(hold.patience for hold in self.holds)], default=None)
 
     # What follows is for the controllers.
 
@@ -107,6 +128,8 @@ class Kernel:
         if node.disabled:
             return self.pass_over(node, place, DISABLED, then)
         self.states[node] = RUNNING
+        if node.on_failure:
+            then = self.holds.guard(node, place, then)
         self._controllers[type(node)](self, node, place, then).attempt()
 
     def pass_over(self, node: Node, place: Place, state: str, then: Then | None = None) -> None:
@@ -128,17 +151,22 @@ class Kernel:
 
     def forgive(self, node: Node, turns: Turns, cause: str | None, pause: float) -> None:
         """It will run again, so what failed inside it no longer counts."""
-        inside, depth = set(node._walk()), len(turns)
-        if len(inside) > 1:
-            self.troubles = [
-                each
-                for each in self.troubles
-                if each.node not in inside or each.turns[:depth] != turns
-            ]
-            for each in inside & self._blots.keys():
-                blots = self._blots[each].items()
-                self._blots[each] = {k: state for k, state in blots if k[:depth] != turns}
+        if isinstance(node, ComposedNode):
+            self.absolve(node, turns)
         self.retried.append(Trouble(node, turns, f"again in {pause:g} s, after: {cause or FAILED}"))
+
+    def absolve(self, node: Node, turns: Turns) -> list[Trouble]:
+        """Takes its failures in that turn off the record, and returns them."""
+        inside, depth = set(node._walk()), len(turns)
+        troubles, self.troubles = self.troubles, []
+        dropped: list[Trouble] = []
+        for each in troubles:
+            is_its = each.node in inside and each.turns[:depth] == turns
+            (dropped if is_its else self.troubles).append(each)
+        for member in inside & self._blots.keys():
+            blots = self._blots[member].items()
+            self._blots[member] = {k: state for k, state in blots if k[:depth] != turns}
+        return dropped
 
     def write(self, frame: Frame, port: OutPort, value: Any) -> None:
         self._clock += 1
@@ -152,8 +180,8 @@ class Kernel:
         *,
         delay: float = 0.0,
     ) -> Task:
-        self._tasks += 1
-        task = self.pending[self._tasks] = Task(self._tasks, calls, then, delay)
+        self.tasks_issued += 1
+        task = self.pending[self.tasks_issued] = Task(self.tasks_issued, calls, then, delay)
         self._commands.append(task)
         return task
 
@@ -181,6 +209,8 @@ class Kernel:
 
     def _break_deadlock(self) -> bool:
         """Nothing runs, yet the workflow has not ended. Fails the nodes that wait."""
+        if self.patience() is not None:
+            return False
         waiting = self.turn_queues.evict()
         for muster in list(self._musters.values()):
             waiting += muster.evict()

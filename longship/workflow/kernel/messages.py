@@ -8,6 +8,7 @@ from longship.workflow.graph.node import ElementaryNode, Node
 
 WAITING, RUNNING, DONE, DISABLED = "WAITING", "RUNNING", "DONE", "DISABLED"
 ERROR, FAILED = "ERROR", "FAILED"  # it failed itself; a predecessor or a child did
+BLOCKED = "BLOCKED"  # it has failed, and waits for an operator
 
 Turns = tuple[int, ...]  # one number for each loop around a node, the outermost first
 
@@ -45,7 +46,20 @@ class Resized(NamedTuple):
     cores: int
 
 
-Event = Done | Failed | Resized
+class Letter(NamedTuple):
+    """From outside the run."""
+
+    verb: str  # "fire" an event, or "retry" or "resolve" a blocked node
+    subject: str  # that event or node
+    values: dict[str, Any]
+    texts: dict[str, str]  # further values, as a user types them
+    correlation_id: str | None = None
+    recipe: str | None = None
+    task: str | None = None  # the label of the one that sent it
+    sequence: int = 0  # how many that task had sent before
+
+
+Event = Done | Failed | Resized | Letter
 
 
 @dataclass(slots=True)

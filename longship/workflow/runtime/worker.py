@@ -23,6 +23,7 @@ from longship.workflow.graph.node import ElementaryNode, Node
 from longship.workflow.graph.types import Mismatch
 from longship.workflow.kernel.messages import label
 from longship.workflow.optimiser.session import Divergence
+from longship.workflow.recipe.recipe import Recipe
 from longship.workflow.runtime import logs
 from longship.workflow.runtime.commands import MARK, THREADS, CallFailed
 from longship.workflow.runtime.performer import Performer
@@ -36,6 +37,7 @@ from longship.workflow.runtime.wire import (
     framed,
     unframed,
 )
+from longship.workflow.sending import enter_task
 from longship.workflow.streams import MOST_BYTES
 
 
@@ -73,6 +75,7 @@ class Worker:
         self._inbox: deque[Message] = deque()
         self._spool = logs.spool_of(site, number)
         self._performer = Performer(site, lambda: self.send(("afresh",)))
+        self._has_recipes = any(isinstance(node, Recipe) for node in nodes)
         self._cores: list[int] = []
         self._threads = 0
         self._flush_c = ctypes.CDLL(None).fflush
@@ -167,6 +170,8 @@ class Worker:
     def _perform(
         self, node: ElementaryNode, order: Order, inputs: dict[str, Any], memory: Any
     ) -> bytes:
+        if self._has_recipes:
+            enter_task(self._site.run_dir, label(node, order.turns))
         post = Post(self, node, order, self._nodes) if node.streams else None
         if post:
             inputs.update(post.streams)

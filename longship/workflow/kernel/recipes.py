@@ -1,0 +1,167 @@
+"""The controller of a Recipe: it starts each interaction that the net enables."""
+
+import heapq
+from collections import Counter
+from functools import partial
+from typing import Any, NamedTuple
+
+from longship.workflow.graph.node import Node, listed
+from longship.workflow.graph.ports import UNSET, InPort
+from longship.workflow.graph.strategies import Block, FireEvent, last_resort
+from longship.workflow.graph.types import Mismatch, TypeCode
+from longship.workflow.kernel.activation import Activation, Unfit
+from longship.workflow.kernel.holds import Hold
+from longship.workflow.kernel.messages import DISABLED, DONE, ERROR, Trouble, label
+from longship.workflow.kernel.values import Frame, Place
+from longship.workflow.recipe.recipe import CHOICE, Interaction, Recipe
+
+_MOST_WITHOUT_A_TASK = 100_000  # firings, after which a cycle counts as endless
+
+
+class _Firing(NamedTuple):
+    interaction: Interaction
+    number: int  # among that interaction's
+    slot: int  # no two that run at once have the same
+    ingredients: dict[str, Any]  # as they were when it fired
+
+
+class RecipeRun(Activation[Recipe]):
+    @property
+    def label(self) -> str:
+        return label(self.node, self.place.turns)
+
+    def begin(self) -> None:
+        inputs = {name: self.read(port) for name, port in self.node.inputs.items()}
+        self.instance = instance = self.kernel.senses.instance_for(self.node)
+        early = dict(instance.ingredients)
+        for event in (event for event in self.node._events if event.at_start):
+            instance.fire(event.name, {name: inputs[name] for name in event.ingredients})
+        instance.ingredients.update(early)
+        self._fired: Counter[str] = Counter()
+        self._busy: Counter[str] = Counter()
+        self._free_slots: dict[str, list[int]] = {name: [] for name in self.node.children}
+        self._events_seen, self._has_arrived = 0, False
+        self._tasks_seen = self._idle_firings = 0
+        self.kernel.senses.runs[self] = None
+        self.advance()
+
+    def awaited(self) -> list[str]:
+        events = () if self._has_arrived else self.node._events
+        return [each.name for each in events if each.awaited and self.instance.can_fire(each.name)]
+
+    def advance(self) -> None:
+        instance = self.instance
+        self._has_arrived |= self.node.until in instance.events[self._events_seen :]
+        self._events_seen = len(instance.events)
+        while not self._is_endless() and (name := instance.take_interaction()):
+            interaction, free = self.node._interactions[name], self._free_slots[name]
+            slot = heapq.heappop(free) if free else self._busy[name]
+            known = instance.ingredients
+            taken = {key: known[key] for key in interaction.takes if key in known}
+            self._start(_Firing(interaction, self._fired[name], slot, taken))
+            self._fired[name] += 1
+            self._busy[name] += 1
+            self._idle_firings += 1
+        if not self._busy.total() and (self._is_endless() or not self.awaited()):
+            self._finish()
+
+    def _is_endless(self) -> bool:
+        if self._tasks_seen != self.kernel.tasks_issued:
+            self._tasks_seen, self._idle_firings = self.kernel.tasks_issued, 0
+        return self._idle_firings > _MOST_WITHOUT_A_TASK
+
+    def _start(self, firing: _Firing) -> None:
+        kernel, outer, interaction = self.kernel, self.place, firing.interaction
+        place = Place(
+            Frame(outer.frame), (*outer.turns, firing.number), (*outer.branch, firing.slot)
+        )
+        for key, value in firing.ingredients.items():
+            port = interaction.takes[key]
+            try:
+                kernel.write(place.frame, port, port.type.convert(value))
+            except Mismatch as mismatch:
+                kernel.conclude(interaction.node, place, ERROR, f"the ingredient {key} {mismatch}")
+                return kernel.soon(self._failed, firing, place)
+        kernel.start(interaction.node, place, partial(self._ended, firing, place))
+
+    def _ended(self, firing: _Firing, place: Place, node: Node, state: str) -> None:
+        if state == DISABLED:
+            return self._release(firing)
+        if state != DONE:
+            return self._failed(firing, place)
+        interaction = firing.interaction
+        try:
+            event = _chosen(interaction, interaction.choice and _read(place, interaction.choice))
+            provided = interaction.provides
+            values = {key: _read(place, provided[key]) for key in interaction.fires[event]}
+        except Unfit as unfit:
+            self.kernel.conclude(node, place, ERROR, str(unfit))
+            return self._failed(firing, place)
+        self._complete(firing, event, values)
+
+    def _failed(self, firing: _Firing, place: Place) -> None:
+        interaction, kernel = firing.interaction, self.kernel
+        node, resort = interaction.node, last_resort(interaction.node.on_failure) or Block()
+        if isinstance(resort, FireEvent):
+            for trouble in kernel.absolve(node, place.turns):
+                told = f"{resort.event} fires, after: {trouble.cause}"
+                kernel.retried.append(Trouble(trouble.node, trouble.turns, told))
+            return self._complete(firing, resort.event, {})
+
+        def needs(texts: dict[str, str]) -> dict[str, TypeCode]:
+            event = _chosen(interaction, texts.get(CHOICE))
+            types = {key: interaction.provides[key].type for key in interaction.fires[event]}
+            return {CHOICE: TypeCode.of(str), **types} if interaction.choice else types
+
+        def resolve(values: dict[str, Any]) -> None:
+            choice = values.pop(CHOICE) if interaction.choice else None
+            self._complete(firing, _chosen(interaction, choice), values)
+
+        kernel.holds.add(
+            Hold(node, place, resort.patience, partial(self._start, firing), resolve, needs)
+        )
+
+    def _complete(self, firing: _Firing, event: str, values: dict[str, Any]) -> None:
+        self.instance.complete(firing.interaction.node.name, event, values)
+        self._release(firing)
+
+    def _release(self, firing: _Firing) -> None:
+        name = firing.interaction.node.name
+        self._busy[name] -= 1
+        heapq.heappush(self._free_slots[name], firing.slot)
+        self.advance()
+
+    def _finish(self) -> None:
+        kernel, recipe, known = self.kernel, self.node, self.instance.ingredients
+        del kernel.senses.runs[self]
+        unfired = [name for name in recipe.children if not self._fired[name]]
+        for name in unfired:
+            kernel.pass_over(recipe.children[name], self.place, DISABLED)
+        if self._is_endless():
+            cause = f"it has fired {_MOST_WITHOUT_A_TASK:,} times with no task. Set a max_count."
+            return self.end(ERROR, cause, retriable=False)
+        if recipe.until is not None and not self._has_arrived:
+            lacks = (f" {name} lacks {listed(self.instance._lacking(name))}." for name in unfired)
+            cause = f"nothing more can fire, and {recipe.until} has not.{''.join(lacks)}"
+            return self.end(ERROR, cause)
+        for name, port in recipe.outputs.items():
+            try:
+                if name in known:
+                    kernel.write(self.place.frame, port, port.type.convert(known[name]))
+            except Mismatch as mismatch:
+                return self.end(ERROR, f"the output {name} {mismatch}")
+        self.end(DONE)
+
+
+def _read(place: Place, inlet: InPort) -> Any:
+    if (value := place.frame.latest(inlet._feeds)) is UNSET:
+        raise Unfit(f"it gave no value for {inlet.name}")
+    return value
+
+
+def _chosen(interaction: Interaction, choice: object) -> str:
+    if not interaction.choice:
+        return next(iter(interaction.fires))
+    if not (isinstance(choice, str) and choice in interaction.fires):
+        raise Unfit(f"its `event` must be one of {listed(interaction.fires)}, not {choice!r}")
+    return choice

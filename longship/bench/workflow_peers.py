@@ -12,7 +12,7 @@ from longship.errors import LongshipError
 
 WORKERS = 2
 BUSY_SECONDS = 0.1
-_PREFETCHED = 256
+_PREFETCHED = 64
 
 Work = Callable[[int], int]
 

@@ -1,5 +1,8 @@
 """Workflows: graphs of Python functions, commands, MPI programs and coupled runs."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from longship.workflow.graph.composed import Bloc, ComposedNode
 from longship.workflow.graph.deployment import ComponentInstance, Container
 from longship.workflow.graph.functions import FunctionNode, ScriptNode
@@ -20,6 +23,18 @@ from longship.workflow.recipe.recipe import AnyOf, Recipe
 from longship.workflow.sending import fire
 from longship.workflow.streams import InStream, OutStream, StreamEnded
 
+if TYPE_CHECKING:
+    from longship.workflow.tosca.model import EffectiveModel
+    from longship.workflow.tosca.service_graph import ServiceGraph
+else:
+
+    def __getattr__(name):
+        """Only those who read templates wait for the YAML parser."""
+        if name in ("EffectiveModel", "ServiceGraph"):
+            return getattr(import_module("longship.workflow.tosca.model"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __all__ = [
     "Answer",
     "AnyOf",
@@ -31,6 +46,7 @@ __all__ = [
     "ComposedNode",
     "Container",
     "CoupledRun",
+    "EffectiveModel",
     "ElementaryNode",
     "FireEvent",
     "ForEachLoop",
@@ -51,6 +67,7 @@ __all__ = [
     "RecipeInstance",
     "Retry",
     "ScriptNode",
+    "ServiceGraph",
     "ServiceNode",
     "StreamEnded",
     "Switch",

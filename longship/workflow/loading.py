@@ -20,9 +20,9 @@ from longship.workflow.graph.workflow import Workflow
 from longship.workflow.recipe.recipe import Recipe
 
 MODULE = "__workflow__"
+TEMPLATES = "longship.workflow.tosca"
 # Each has `read(path, texts) -> Workflow`, and raises Refusal.
-READERS = {".xml": "longship.workflow.yacs"}
-READERS |= dict.fromkeys([".yaml", ".yml"], "longship.workflow.tosca")
+READERS = {".xml": "longship.workflow.yacs", ".yaml": TEMPLATES, ".yml": TEMPLATES}
 
 _loading: list[Path] = []
 

@@ -73,6 +73,7 @@ def run(file: str, texts: dict[str, str], **given: Any) -> None:
 
     The exit status is 0 if it is DONE, 1 if it failed or was cancelled, and 75 if it has paused.
     """
+    from longship.cli.workflow.asking import ask_for_inputs
     from longship.workflow.settings import Source
 
     if given["requeue"] and slurm.in_allocation(os.environ):
@@ -80,6 +81,9 @@ def run(file: str, texts: dict[str, str], **given: Any) -> None:
         given.update(resume=True, run_dir=given["run_dir"] or of_job)
     if given["resume"] and not given["run_dir"]:
         raise click.UsageError("--resume needs the --run-dir to continue")
+    for name, text in ({} if AGENT in os.environ else ask_for_inputs(file, texts)).items():
+        texts[name] = text
+        sys.argv.append(f"--input={name}={text}")  # for the agents of an allocation
     _live(lambda: Source(os.path.abspath(file), os.getcwd(), texts), **given)
 
 

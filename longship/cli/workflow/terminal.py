@@ -25,7 +25,7 @@ _ANSWERS = "step", "continue", "quit"
 
 class Terminal(Watcher):
     def __init__(self) -> None:
-        self.can_answer = _is_ours(0)
+        self.can_answer = is_ours(0)
         self._console = Console(stderr=True)
         self._live: Live | None = None
 
@@ -34,7 +34,7 @@ class Terminal(Watcher):
             self._console.print(Text.from_ansi(f"longship: {line}"), soft_wrap=True)
 
     def show(self, status: wording.Status) -> None:
-        if status["state"] != "RUNNING" or not _is_ours(2):
+        if status["state"] != "RUNNING" or not is_ours(2):
             return self.close()
         with suppress(OSError):
             if not self._live:
@@ -54,9 +54,9 @@ class Terminal(Watcher):
         self.close()
         more = [f"and {len(held) - _MOST_HELD:,} more"] * (len(held) > _MOST_HELD)
         with suppress(OSError, EOFError):
-            if _is_ours(0):
+            if is_ours(0):
                 click.echo("held: " + "\n      ".join([*held[:_MOST_HELD], *more]), err=True)
-            while _is_ours(0):
+            while is_ours(0):
                 typed = _line("[s]tep, [c]ontinue or [q]uit? [s] ").strip().lower()
                 if answer := next((each for each in _ANSWERS if each.startswith(typed)), None):
                     return answer
@@ -96,7 +96,7 @@ class Terminal(Watcher):
         return Group(head.append(wording.tally(status)), table, *rest)
 
 
-def _is_ours(descriptor: int) -> bool:
+def is_ours(descriptor: int) -> bool:
     """Whether it is a terminal on which this process is not in the background."""
     try:
         return os.tcgetpgrp(descriptor) == os.getpgrp()

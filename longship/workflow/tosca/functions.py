@@ -225,7 +225,8 @@ def _places(
             for need in holder.needs:
                 if need.entity.name == words[0]:
                     ends = [need.capability] if need.capability else []
-                    for end in *ends, need.target, need.relationship:
+                    others = need.target.capabilities.values() if need.target else ()
+                    for end in *ends, need.target, need.relationship, *others:
                         yield end, words[1:]
         yield holder, words
         if holder and len(words) == 1:  # many leave out the capability's name

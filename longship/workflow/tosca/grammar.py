@@ -205,7 +205,9 @@ TEMPLATE = _record(
     repositories=Each(replace(_REPOSITORY, short="url", required=("url",))),
     artifact_types=_type("artifact", "mime_type file_ext"),
     data_types=_type("data", **SCHEMA.keys),
-    capability_types=_type("capability", attributes=_PROPERTIES, valid_source_types=_names("node")),
+    capability_types=_type(
+        "capability", attributes=_PROPERTIES, valid_source_types=_names("node capability")
+    ),
     interface_types=Each(INTERFACE_TYPE),
     relationship_types=_type(
         "relationship",

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import os
 import re
 import shlex
@@ -31,6 +32,7 @@ from longship.errors import LongshipError
 from longship.records.files import replacing
 
 _COUNT = click.IntRange(1, 2**31 - 1)
+_TEMPLATES = (".yaml", ".yml")
 _INSTEAD = {
     "wait": "Use longship's own --wait.",
     "wrap": "Put shell code in --setup.",
@@ -40,7 +42,7 @@ _INSTEAD = {
 
 
 @click.command(context_settings=DRIVER_LAST)
-@click.option("-N", "--nodes", type=_COUNT, default=1, show_default=True, help="Solver nodes.")
+@click.option("-N", "--nodes", type=_COUNT, help="Solver nodes. By default 1, or a template's own.")
 @click.option("--ranks-per-node", type=_COUNT, help="Ranks on each of them.")
 @click.option("-n", "--ranks", type=_COUNT, help="Or ranks in all, which need not divide evenly.")
 @click.option("-c", "--cpus-per-rank", type=_COUNT, help="CPUs for each rank.")
@@ -76,6 +78,9 @@ def submit(dry_run: bool, wait: bool, as_json: bool, **given: Any) -> None:
     After a workflow's file come the options of `workflow run`. The script is kept as
     slurm-JOB.sbatch.
     """
+    if Path(given["driver"]).suffix.lower() in _TEMPLATES and not given["programme"]:
+        _size_for_template(given)
+    given["nodes"] = given["nodes"] or 1
     parts = [_solver_part(given), *_model_parts(given)]
     if wait and "array" in parts[0]:
         raise click.UsageError("--wait follows one job, and not an array")
@@ -113,6 +118,35 @@ def submit(dry_run: bool, wait: bool, as_json: bool, **given: Any) -> None:
         sys.exit(outcome.exit_status)
 
 
+def _size_for_template(given: dict[str, Any]) -> None:
+    """Fills in what no option states. Refuses now, and not after hours in the queue."""
+    from longship.cli.workflow.run import run
+    from longship.workflow.graph.origin import Refusal
+    from longship.workflow.loading import load
+    from longship.workflow.tosca.deploy.hosts import job_size, misfits_in
+
+    stated = run.make_context("longship workflow run", _workflow_words(given)).params
+    workflow = load(given["driver"], stated["texts"])
+    problems = [problem for problem in workflow._problems(to_run=True) if problem.is_error]
+    # A set-up may make the files that are missing, but then there must be a graph to size.
+    if problems and not (given["setup"] and workflow.children):
+        raise Refusal(problems)
+    size = job_size(workflow, given["nodes"], given["ranks"])
+    given["nodes"], each, options = (
+        size.nodes,
+        given["cpus_per_rank"] or 1,
+        _parsed(given["sbatch"]),
+    )
+    if not (given["ranks"] or given["ranks_per_node"]):
+        given["ranks_per_node"] = math.ceil(size.cores / each)
+    if size.memory and not any(name.partition("-")[0] == "mem" for name in options):
+        given["memory"] = f"{math.ceil(size.memory / 2**20)}M"
+    ranks = given["ranks_per_node"] or given["ranks"] - size.nodes + 1  # at most, on one node
+    is_known = not (given["sbatch"] or stated["workers"])  # either may change the cores
+    if is_known and (problems := misfits_in(workflow, size.nodes, ranks * each)):
+        raise Refusal(problems)
+
+
 def _solver_part(given: dict[str, Any]) -> Part:
     if (given["ranks"] is None) == (given["ranks_per_node"] is None):
         raise click.UsageError("give either --ranks-per-node or --ranks")
@@ -127,6 +161,7 @@ def _solver_part(given: dict[str, Any]) -> Part:
             "ntasks-per-node": given["ranks_per_node"],
             "cpus-per-task": given["cpus_per_rank"],
             "gpus-per-node": given["gpus_per_node"],
+            "mem": given.get("memory"),
             **{name: given[name] for name in ("account", "partition", "time")},
             "output": output,
         }
@@ -216,7 +251,7 @@ def _command(given: dict[str, Any], wait: bool) -> str:
 def _is_workflow(given: dict[str, Any]) -> bool:
     """A Python file is one if it imports longship.workflow."""
     path = Path(given["driver"])
-    if given["programme"] or path.suffix.lower() in (".xml", ".yaml", ".yml"):
+    if given["programme"] or path.suffix.lower() in (".xml", *_TEMPLATES):
         return not given["programme"]
     try:
         tree = ast.parse(path.read_bytes())

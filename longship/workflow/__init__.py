@@ -24,6 +24,7 @@ from longship.workflow.sending import fire
 from longship.workflow.streams import InStream, OutStream, StreamEnded
 
 if TYPE_CHECKING:
+    from longship.workflow.tosca.deploy.template import Template
     from longship.workflow.tosca.model import EffectiveModel
     from longship.workflow.tosca.service_graph import ServiceGraph
 else:
@@ -32,6 +33,8 @@ else:
         """Only those who read templates wait for the YAML parser."""
         if name in ("EffectiveModel", "ServiceGraph"):
             return getattr(import_module("longship.workflow.tosca.model"), name)
+        if name == "Template":
+            return import_module("longship.workflow.tosca.deploy.template").Template
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
@@ -71,6 +74,7 @@ __all__ = [
     "ServiceNode",
     "StreamEnded",
     "Switch",
+    "Template",
     "TypeCode",
     "WhileLoop",
     "Workflow",

@@ -17,8 +17,8 @@ from longship.workflow.streams import InStream, OutStream
 Words = Sequence[str | os.PathLike[str]]
 Ports = Mapping[str, object] | None
 _LAUNCHERS = {"mpiexec", "mpirun", "srun"}
-_FOR_THE_RUN = {"timeout", "grace", "startup_timeout", "stall_limit", "profile_every"}
-_FOR_THE_RUN |= {"receive_budget", "context_budget", "capture_limit"}
+FOR_THE_RUN = {"timeout", "grace", "startup_timeout", "stall_limit", "profile_every"}
+FOR_THE_RUN |= {"receive_budget", "context_budget", "capture_limit"}
 
 
 class ServiceNode(ElementaryNode):
@@ -183,10 +183,10 @@ class CoupledRun(MpiProgram):
                 f"{self.name}: `programmes` and `launch` are for an executable. Python code "
                 "passes its own to Longship.launch."
             )
-        if unknown := set(self.launch) - _FOR_THE_RUN:
+        if unknown := set(self.launch) - FOR_THE_RUN:
             raise PlanError(
                 f"{self.name}: `launch` has {listed(unknown)}. "
-                f"It takes {listed(sorted(_FOR_THE_RUN))}."
+                f"It takes {listed(sorted(FOR_THE_RUN))}."
             )
         checked_options(**self.launch)
         if "run_dir" in self.outputs:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from longship.workflow.drawing.model import Arrow, Drawing, Shape, Stroke
 from longship.workflow.graph.workflow import Workflow
+from longship.workflow.tosca.deploy import build
 from longship.workflow.tosca.elements import HOSTED_ON
 from longship.workflow.tosca.model import EffectiveModel
 
@@ -19,21 +20,11 @@ __all__ = ["read"]
 def read(path: Path, texts: Mapping[str, str]) -> Workflow:
     """`texts` are inputs as a user types them. Raises Refusal."""
     model = EffectiveModel(path, texts)
-    workflow = Workflow() if model._obstacles else _build(model)
+    workflow = Workflow() if model._obstacles else build(model)
     workflow._obstacles += model._obstacles
     workflow._warnings += model.warnings
     workflow._taken |= texts.keys()
     workflow._topology = _topology(model)
-    return workflow
-
-
-def _build(model: EffectiveModel) -> Workflow:
-    from importlib import import_module
-
-    try:
-        workflow: Workflow = import_module("longship.workflow.tosca.deploy").build(model)
-    except ModuleNotFoundError:
-        return Workflow()
     return workflow
 
 

@@ -3,7 +3,6 @@
 from typing import Any, TypeVar
 
 from longship.workflow.tosca import grammar
-from longship.workflow.tosca.deferred import Deferred
 from longship.workflow.tosca.elements import (
     Artifact,
     Element,
@@ -178,7 +177,7 @@ class Assembler:
             scripts,
             values,
             self._outputs(holder, own),
-            None if isinstance(timeout, Deferred) else timeout,
+            timeout,
             how.text_at("operation_host"),
         )
 

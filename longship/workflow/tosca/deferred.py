@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from longship.errors import PlanError
@@ -39,6 +39,7 @@ class Input(Deferred):
     """An input with no value yet. A template with one can be checked, but not run."""
 
     name: str
+    steps: Steps = ()
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ def references(value: Any) -> Iterator[Reference]:
 
 
 def evaluate(value: Any, look_up: Callable[[Reference], Any]) -> Any:
-    """`look_up` gives a whole attribute: its `steps` are taken here. Raises PlanError."""
-    if isinstance(value, Attribute):
+    """`look_up` gives a whole value: its `steps` are taken here. Raises PlanError."""
+    if isinstance(value, Attribute | Input):
         return descend(look_up(value), value.steps)
     if isinstance(value, Reference):
         return look_up(value)
@@ -75,9 +76,8 @@ def evaluate(value: Any, look_up: Callable[[Reference], Any]) -> Any:
 
 def descend(value: Any, steps: Sequence[str | int]) -> Any:
     for place, step in enumerate(steps):
-        if isinstance(value, Attribute):
-            further = (*value.steps, *steps[place:])
-            return Attribute(value.node, value.name, value.capability, further)
+        if isinstance(value, Attribute | Input):
+            return replace(value, steps=(*value.steps, *steps[place:]))
         if value is None or isinstance(value, Deferred):
             break
         if isinstance(value, dict) and str(step) in value:

@@ -44,7 +44,7 @@ class Operation:
     dependencies: list[Artifact]
     inputs: dict[str, Any]  # the interface's, and over them its own
     outputs: dict[str, tuple[str, str]]  # the node and the attribute that each one sets
-    timeout: float | None
+    timeout: Any  # seconds, or None
     host: str | None  # operation_host
 
 

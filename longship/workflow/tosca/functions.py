@@ -75,7 +75,7 @@ class Evaluator:
             return deferred.call(function, arguments)
         if unknown := next(references(list(arguments)), None):
             if isinstance(unknown, Input):
-                return unknown
+                return UNKNOWN
             raise PlanError(f"the arguments of {function} must be known before the run")
         least, form = _FORMS[function]
         words = [each if isinstance(each, int) else deferred.as_text(each) for each in arguments]

@@ -1,0 +1,103 @@
+"""A start, and the vigil over what it leaves running.
+
+The two have a container to themselves. Its process adopts orphans, so the service is simply its
+children, however they have detached, and they end with it.
+"""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from longship.cluster.children import CANCELLING, how_it_ended, own_children
+from longship.workflow.graph.deployment import Container
+from longship.workflow.graph.lifecycle import SERVING, Vigil
+from longship.workflow.graph.services import Command
+from longship.workflow.runtime.commands import CallFailed, task_folder
+from longship.workflow.runtime.logs import quote
+from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, Order, Site
+from longship.workflow.tosca.deploy.scripts import Script, run_script
+
+_LOOK = 0.01
+
+
+class Start(Script):
+    """It is ready when its script has ended well, or has made the file $LONGSHIP_READY."""
+
+    def __init__(
+        self, name: str, words: list[str], inputs: Mapping[str, Any], *, timeout: float
+    ) -> None:
+        container = Container(name, per_branch=True)
+        super().__init__(name, words, inputs, timeout=timeout, container=container)
+        self._output(SERVING, bool, inward=True)
+        self.log = -1  # in its container, the descriptor to which the service prints
+
+    def work(self, site: Site, order: Order, values: dict[str, Any]) -> Mapping[str, Any]:
+        def until_ready(words: list[str], env: dict[str, str]) -> int:
+            self._script = subprocess.Popen(words, env=env)  # kept, or Python would reap it
+            while (code := self._script.poll()) is None and not ready.exists():
+                time.sleep(_LOOK)
+            return code or 0
+
+        ready = task_folder(site, self, order) / "ready"
+        ready.unlink(missing_ok=True)
+        command = Command(self.words, env={"LONGSHIP_READY": str(ready)})
+        outputs = run_script(self, command, site, order, values, until_ready)
+        if status := _reap(os.WNOHANG):
+            raise _failure(status, None)
+        self.log = os.dup(2)
+        return outputs | {SERVING: bool(own_children())}
+
+
+class Service(Vigil):
+    def __init__(self, name: str, start: Start) -> None:
+        super().__init__(name, "", container=start.container)
+        self.cores, self._start = 0, start
+
+    def _perform(self, site: Site, order: Order, inputs: dict[str, Any]) -> dict[str, Any]:
+        if self._start.log < 0:
+            raise CallFailed("its container was killed", SIGNALLED)
+        try:
+            status = _reap(0)
+        except BaseException:  # from SIGTERM. SIGKILL follows after the grace
+            _see_off()
+            raise
+        # A stop script may wait for the others to go, which as zombies they would not.
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        _reap(os.WNOHANG)
+        if status:
+            is_quoted = os.path.sameopenfile(self._start.log, 2)  # as this task's own log
+            log = Path(os.readlink(f"/proc/self/fd/{self._start.log}"))
+            raise _failure(status, None if is_quoted else log)
+        return {}
+
+
+def _reap(options: int) -> int:
+    """The status of the first child to end badly, or 0 once there is none to wait for."""
+    with suppress(ChildProcessError):
+        while (reaped := os.waitpid(-1, options))[0]:
+            if reaped[1]:
+                return reaped[1]
+    return 0
+
+
+def _see_off() -> None:
+    """Those in this process's group have had their SIGTERM."""
+    told: set[int] = set()
+    while left := set(own_children()):
+        for pid in left - told:
+            with suppress(OSError):
+                if (group := os.getpgid(pid)) != os.getpgrp():
+                    os.killpg(group, signal.SIGTERM)
+        told |= left
+        os.wait()
+
+
+def _failure(status: int, log: Path | None) -> CallFailed:
+    from_outside = os.WTERMSIG(status) in (signal.SIGKILL, *CANCELLING)
+    cause = f"a process of its service {how_it_ended(status)}{quote(log)}"
+    return CallFailed(cause, SIGNALLED if from_outside else CERTAIN)

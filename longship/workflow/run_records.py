@@ -7,7 +7,7 @@ from typing import Any
 from longship.errors import PeerFailure, PlanError
 from longship.records.report import write_report
 from longship.records.run_folder import make_run_folder, open_run_folder, unwritable
-from longship.workflow import history
+from longship.workflow import history, inbox
 from longship.workflow.debugger import Debugger
 from longship.workflow.demands import misfits
 from longship.workflow.graph.gangs import gangs_of
@@ -56,6 +56,8 @@ class RunRecords:
                 )
                 open_run_folder(self.run_dir, len(machines))
                 (self.run_dir / "logs").mkdir(exist_ok=True)
+                if inbox.takes_letters(workflow):
+                    (self.run_dir / inbox.FOLDER).mkdir(exist_ok=True)
                 (self.run_dir / RESULT).unlink(missing_ok=True)
                 self.standing = Standing(self.kernel)
                 write_document(self.run_dir / STATUS, self.standing.status(RUNNING, ()))

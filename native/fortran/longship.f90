@@ -13,10 +13,13 @@ module longship
    private
 
    public :: longship_ship, longship_binding, longship_field
-   public :: longship_declaration, longship_transport_step
+   public :: longship_declaration, longship_transport_step, longship_fire
 
    integer, parameter, public :: longship_ok = 0, longship_plan_error = 1, longship_field_error = 2
    integer, parameter, public :: longship_response_rejected = 3, longship_peer_failure = 4
+   integer, parameter, public :: longship_accepted = 0, longship_queued = 1
+   integer, parameter, public :: longship_already_received = 2, longship_limit_met = 3
+   integer, parameter, public :: longship_ended = 4
 
    type :: longship_ship
       private
@@ -178,6 +181,16 @@ module longship
          character(kind=c_char), intent(in) :: programme(*), field(*)
          type(longship_transport_step), intent(in) :: step
       end function
+      integer(c_int) function c_fire(event, names, values, length, id, answer) &
+         bind(c, name='longship_fire')
+         import
+         character(kind=c_char), intent(in) :: event(*)
+         type(c_ptr), target :: names(*)
+         real(c_double), intent(in) :: values(*)
+         integer(c_int), value :: length
+         type(c_ptr), value :: id
+         integer(c_int), intent(inout) :: answer
+      end function
       integer(c_size_t) function c_strlen(text) bind(c, name='strlen')
          import
          type(c_ptr), value :: text
@@ -251,6 +264,47 @@ contains
 
       call conclude(c_record_transport(live(ship%handle), to_c(programme), to_c(field), step), &
                     status, message)
+   end subroutine
+
+   ! ---- Recipes ----
+
+   subroutine longship_fire(event, names, values, id, answer, status, message)
+      character(*), intent(in) :: event
+      character(*), intent(in), optional :: names(:), id
+      real(real64), intent(in), optional :: values(:)
+      integer, intent(inout), optional :: answer
+      integer, intent(out), optional :: status
+      character(*), intent(inout), optional :: message
+      character(kind=c_char), allocatable, target :: letters(:, :), id_letters(:)
+      type(c_ptr), allocatable, target :: addresses(:)
+      real(c_double), allocatable :: numbers(:)
+      type(c_ptr) :: id_address
+      integer(c_int) :: code, heard
+      integer :: i
+
+      allocate (addresses(0), numbers(0))
+      if (present(values)) numbers = values
+      if (present(names)) then
+         allocate (letters(len(names) + 1, size(names)))
+         do i = 1, size(names)
+            letters(:len_trim(names(i)) + 1, i) = transfer(to_c(names(i)), [c_null_char])
+            addresses = [addresses, c_loc(letters(1, i))]
+         end do
+      end if
+      if (size(addresses) /= size(numbers)) then
+         call report(longship_field_error, trim(event)//': give as many names as values', &
+                     status, message)
+         return
+      end if
+      id_address = c_null_ptr
+      if (present(id)) then
+         id_letters = transfer(to_c(id), [c_null_char])
+         id_address = c_loc(id_letters)
+      end if
+      heard = longship_queued
+      code = c_fire(to_c(event), addresses, numbers, size(numbers, kind=c_int), id_address, heard)
+      if (present(answer) .and. code == longship_ok) answer = heard
+      call conclude(code, status, message)
    end subroutine
 
    ! ---- What a programme declares ----

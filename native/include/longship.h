@@ -118,6 +118,24 @@ longship_status longship_wait(longship_binding *binding);
 /* Abandons the pending request, if any. */
 void longship_cancel(longship_binding *binding);
 
+/* ---- Recipes ---- */
+
+typedef enum {
+    LONGSHIP_ACCEPTED = 0,         /* it is applied, and in the workflow's journal */
+    LONGSHIP_QUEUED = 1,           /* it is on disk, and is judged when the workflow goes on */
+    LONGSHIP_ALREADY_RECEIVED = 2, /* from another rank, or from an earlier attempt */
+    LONGSHIP_LIMIT_MET = 3,        /* it has fired as often as it may */
+    LONGSHIP_ENDED = 4             /* its recipe has ended */
+} longship_answer;
+
+/* Sends a sensory event with `count` ingredients to the recipe that runs this solver, and waits at
+ * most 30 s for the answer. It needs no ship, and is not collective. A whole number suits an int or
+ * a bool too. Events with the same `id` count as one. With a NULL `id`, so do those that are alike
+ * and the n-th of their processes. `answer` may be NULL, and is left alone on failure: a
+ * PLAN_ERROR outside a recipe, or a FIELD_ERROR if the event is not as the recipe declares it. */
+longship_status longship_fire(const char *event, const char *const *names, const double *values,
+                              int count, const char *id, longship_answer *answer);
+
 /* ---- Telemetry ---- */
 
 /* One step of a transport equation that the solver solves itself, around an exchange. */

@@ -53,7 +53,7 @@ class Imports:
             for repository in document.root.under("repositories"):
                 self.repositories.setdefault(repository.name, repository)
             for entry in document.root.under("imports"):
-                if entry.text_at("file") and not self._take(entry, document):
+                if not (entry.text_at("file") and self._take(entry, document)):
                     self.is_complete = False
 
     def repository_of(self, entity: Entity) -> Entity | None:

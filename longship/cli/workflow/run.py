@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +81,11 @@ def run(file: str, texts: dict[str, str], **given: Any) -> None:
         given.update(resume=True, run_dir=given["run_dir"] or of_job)
     if given["resume"] and not given["run_dir"]:
         raise click.UsageError("--resume needs the --run-dir to continue")
+    if given["resume"] and Path(file).suffix.lower() in (".yaml", ".yml"):
+        from longship.workflow.history import source_of
+
+        with suppress(LongshipError):  # a template needs its inputs in order to be read
+            texts = {**source_of(given["run_dir"].expanduser()).texts, **texts}
     for name, text in ({} if AGENT in os.environ else ask_for_inputs(file, texts)).items():
         texts[name] = text
         sys.argv.append(f"--input={name}={text}")  # for the agents of an allocation

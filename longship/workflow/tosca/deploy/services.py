@@ -4,9 +4,11 @@ The two have a container to themselves. Its process adopts orphans, so the servi
 children, however they have detached, and they end with it.
 """
 
+import math
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,7 +24,8 @@ from longship.workflow.runtime.logs import quote
 from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, Order, Site
 from longship.workflow.tosca.deploy.scripts import Script, run_script
 
-_LOOK = 0.01
+_LOOK, _HINT_AFTER = 0.01, 10.0
+_HINT = "longship: waiting for this start to end, or to make the file $LONGSHIP_READY"
 
 
 class Start(Script):
@@ -39,8 +42,12 @@ class Start(Script):
     def work(self, site: Site, order: Order, values: dict[str, Any]) -> Mapping[str, Any]:
         def until_ready(words: list[str], env: dict[str, str]) -> int:
             self._script = subprocess.Popen(words, env=env)  # kept, or Python would reap it
+            hint_at = time.monotonic() + min(_HINT_AFTER, (self.timeout or 0) / 2)
             while (code := self._script.poll()) is None and not ready.exists():
                 time.sleep(_LOOK)
+                if time.monotonic() > hint_at:
+                    print(_HINT, file=sys.stderr)
+                    hint_at = math.inf
             return code or 0
 
         ready = task_folder(site, self, order) / "ready"

@@ -18,7 +18,6 @@ from longship.workflow.run_records import RunRecords
 from longship.workflow.settings import Watcher
 
 BETWEEN_LOOKS = 0.05  # seconds
-_MOST_AT_ONCE = 200  # so that a flood of them cannot keep tasks waiting
 
 
 class Correspondence:
@@ -33,16 +32,13 @@ class Correspondence:
         self._watcher, self._follow = watcher, follow
         self._inbox = Inbox(records.run_dir)
         self.are_possible = takes_letters(self._kernel.root)
-        self._next_look, self._has_more = 0.0, False
+        self.next_look = 0.0
+        self._put_off: set[str] = set()
         self._idle_since: float | None = None
 
-    def read(self, now: float) -> None:
-        if now < self._next_look and self._kernel.pending:
-            return
-        names, words = self._inbox.waiting(), {}
-        self._has_more = len(names) > _MOST_AT_ONCE
-        self._next_look = now if self._has_more else now + BETWEEN_LOOKS
-        for name in names[:_MOST_AT_ONCE]:
+    def read(self) -> None:
+        words = {}
+        for name in self._look():
             try:
                 words[name] = self._answers.get(name) or self._apply(name)
             except PlanError as refusal:
@@ -54,6 +50,13 @@ class Correspondence:
         for name, word in words.items():
             self._inbox.answer(name, word)
 
+    def put_off(self) -> None:
+        """This life takes no more letters, so their senders need not wait."""
+        for name in self._look():
+            if name not in self._put_off:
+                self._put_off.add(name)
+                self._inbox.answer(name, Answer.QUEUED)
+
     def wait(self) -> str | None:
         """The run has no task. Returns the state in which it ends, once its patience has."""
         kernel, now = self._kernel, time.monotonic()
@@ -63,7 +66,7 @@ class Correspondence:
             if patience:
                 wanted = [*kernel.senses.awaited(), *["an operator"] * bool(kernel.holds.nodes)]
                 self._watcher.tell(f"nothing runs. Waiting {patience:g} s for {listed(wanted)}.")
-        if now - self._idle_since < patience or self._has_more:
+        if now - self._idle_since < patience:
             return None
         return FAILED if kernel.holds.nodes else PAUSED
 
@@ -75,9 +78,13 @@ class Correspondence:
     def tell_of_blocks(self) -> None:
         holds = self._kernel.holds
         for hold in holds.news:
-            if hold in holds.nodes.get(hold.node, ()):  # or an earlier life has seen it lifted
+            if hold in holds:  # or an earlier life has seen it lifted
                 self._watcher.tell(f"{hold.label} is blocked, until it is retried or resolved")
         holds.news.clear()
+
+    def _look(self) -> list[str]:
+        self.next_look = time.monotonic() + BETWEEN_LOOKS
+        return self._inbox.waiting()
 
     def _apply(self, name: str) -> str:
         document = self._inbox.read(name)

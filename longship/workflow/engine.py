@@ -76,9 +76,8 @@ class Engine:
                 heapq.heappop(self._timers)[2]()
             if self._records.tenure.is_lost:
                 raise PeerFailure("the run's folder was removed, or another process has taken it")
-            # After a halt for a failure, the kernel is ahead of the journal.
-            if letters.are_possible and self._halt != FAILED:
-                letters.read(now)
+            if letters.are_possible and (now >= letters.next_look or not kernel.pending):
+                self._read_letters()
             self._journal.flush()
             if not self._halt and flights.scheduler.waiting:
                 for flight in list(flights.launch()):
@@ -94,9 +93,18 @@ class Engine:
             if letters.are_possible:
                 wait = min(wait, BETWEEN_LOOKS)
             is_ready = flights.scheduler.waiting and not (flights.legs or self._halt)
-            for message in self._runtime.poll(0 if is_ready else max(wait, 0)):
+            messages = self._runtime.poll(0 if is_ready else max(wait, 0))
+            if messages and kernel.senses.runs:  # a task's end must not overtake what it has sent
+                self._read_letters()
+            for message in messages:
                 if ended := flights.hear(*message):
                     self._landed(ended)
+
+    def _read_letters(self) -> None:
+        if self._halt == FAILED:  # so the kernel is ahead of the journal
+            self._letters.put_off()
+        else:
+            self._letters.read()
 
     def _at_rest(self) -> str | None:
         """Nothing runs. The state in which the run ends, if it does."""

@@ -1,6 +1,8 @@
 """The folder through which letters reach a run. docs/recipes.md has their format."""
 
 import json
+import os
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,20 +12,36 @@ from longship.records.files import replacing
 from longship.workflow.graph.composed import ComposedNode
 from longship.workflow.graph.strategies import Block, last_resort
 from longship.workflow.kernel.messages import Letter
+from longship.workflow.recipe.instance import Answer
 
 FORMAT = 1
 FOLDER, LETTER, ANSWER = "events", ".json", ".answer"
 MOST_BYTES = 16 * 2**20
 TOO_LARGE = "an event's ingredients may take 16 MiB as JSON. Write a file, and send its path."
+_UNCLAIMED = 10.0  # seconds after which an answer's sender is taken to have left
 
 
 class Inbox:
     def __init__(self, run_dir: Path) -> None:
         self._folder = run_dir / FOLDER
+        self._answered: dict[str, float] = {}  # when each answer's file was first seen
 
     def waiting(self) -> list[str]:
         """The letters' names, the oldest first. A name with a leading dot is a draft."""
-        return sorted(path.stem for path in self._folder.glob(f"[!.]*{LETTER}"))
+        try:
+            files = [file for file in os.listdir(self._folder) if not file.startswith(".")]
+        except OSError:
+            return []
+        self._clear_away([file for file in files if file.endswith(ANSWER)])
+        return sorted(file.removesuffix(LETTER) for file in files if file.endswith(LETTER))
+
+    def _clear_away(self, answers: list[str]) -> None:
+        """Or each look would take longer for every sender that has not waited."""
+        now = time.monotonic()
+        self._answered = {file: self._answered.get(file, now) for file in answers}
+        for file in (file for file, seen in self._answered.items() if now - seen >= _UNCLAIMED):
+            with suppress(OSError):
+                (self._folder / file).unlink()
 
     def read(self, name: str) -> dict[str, Any]:
         path = self._folder / f"{name}{LETTER}"
@@ -39,7 +57,8 @@ class Inbox:
         with suppress(OSError):  # the letter then stays, and is answered at the next look
             with replacing(self._folder / f"{name}{ANSWER}") as draft:
                 draft.write_text(word, "utf-8", "backslashreplace")
-            (self._folder / f"{name}{LETTER}").unlink()
+            if word != Answer.QUEUED:
+                (self._folder / f"{name}{LETTER}").unlink()
 
 
 def letter_of(document: dict[str, Any]) -> Letter:

@@ -9,7 +9,7 @@ from longship.workflow.graph.ports import OutPort
 from longship.workflow.graph.strategies import Block, last_resort
 from longship.workflow.graph.types import TypeCode, checked_values
 from longship.workflow.kernel.activation import Then, Unfit
-from longship.workflow.kernel.messages import DONE, ERROR, FAILED, Letter, label
+from longship.workflow.kernel.messages import DONE, ERROR, FAILED, Letter, Turns, label
 from longship.workflow.kernel.values import Place
 from longship.workflow.recipe.instance import Answer
 
@@ -34,14 +34,17 @@ class Hold(NamedTuple):
 class Holds:
     def __init__(self, kernel: "Kernel") -> None:
         self._kernel = kernel
-        self.nodes: dict[Node, list[Hold]] = {}
+        self.nodes: dict[Node, dict[Turns, Hold]] = {}
         self.news: list[Hold] = []  # for whoever tells the user
 
     def __iter__(self) -> Iterator[Hold]:
-        return (hold for holds in self.nodes.values() for hold in holds)
+        return (hold for holds in self.nodes.values() for hold in holds.values())
+
+    def __contains__(self, hold: Hold) -> bool:
+        return self.nodes.get(hold.node, {}).get(hold.place.turns) is hold
 
     def add(self, hold: Hold) -> None:
-        self.nodes.setdefault(hold.node, []).append(hold)
+        self.nodes.setdefault(hold.node, {})[hold.place.turns] = hold
         self.news.append(hold)
 
     def guard(self, node: Node, place: Place, then: Then) -> Then:
@@ -73,8 +76,9 @@ class Holds:
         if not meant:
             raise not_blocked(letter.subject, [hold.label for hold in self])
         if letter.verb == "retry":
+            self._lift(*meant)
             for hold in meant:
-                self._lift(hold)
+                self._kernel.senses.start_over(hold.node, hold.place.turns)
                 hold.retry()
             return Answer.ACCEPTED
         hold, *others = meant
@@ -90,11 +94,14 @@ class Holds:
         hold.resolve(values)
         return Answer.ACCEPTED
 
-    def _lift(self, hold: Hold) -> None:
-        self.nodes[hold.node].remove(hold)
-        if not self.nodes[hold.node]:
-            del self.nodes[hold.node]
-        self._kernel.absolve(hold.node, hold.place.turns)
+    def _lift(self, *holds: Hold) -> None:
+        """They are of one node."""
+        node = holds[0].node
+        for hold in holds:
+            del self.nodes[node][hold.place.turns]
+        if not self.nodes[node]:
+            del self.nodes[node]
+        self._kernel.absolve(node, *(hold.place.turns for hold in holds))
 
 
 def not_blocked(subject: str, blocked: list[str]) -> PlanError:

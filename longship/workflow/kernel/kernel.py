@@ -153,19 +153,20 @@ class Kernel:
         """It will run again, so what failed inside it no longer counts."""
         if isinstance(node, ComposedNode):
             self.absolve(node, turns)
+            self.senses.start_over(node, turns)
         self.retried.append(Trouble(node, turns, f"again in {pause:g} s, after: {cause or FAILED}"))
 
-    def absolve(self, node: Node, turns: Turns) -> list[Trouble]:
-        """Takes its failures in that turn off the record, and returns them."""
-        inside, depth = set(node._walk()), len(turns)
+    def absolve(self, node: Node, *turns: Turns) -> list[Trouble]:
+        """Takes its failures in those turns off the record, and returns them."""
+        inside, meant, depth = set(node._walk()), set(turns), len(turns[0])
         troubles, self.troubles = self.troubles, []
         dropped: list[Trouble] = []
         for each in troubles:
-            is_its = each.node in inside and each.turns[:depth] == turns
+            is_its = each.node in inside and each.turns[:depth] in meant
             (dropped if is_its else self.troubles).append(each)
         for member in inside & self._blots.keys():
             blots = self._blots[member].items()
-            self._blots[member] = {k: state for k, state in blots if k[:depth] != turns}
+            self._blots[member] = {k: state for k, state in blots if k[:depth] not in meant}
         return dropped
 
     def write(self, frame: Frame, port: OutPort, value: Any) -> None:

@@ -1,11 +1,11 @@
 """The controller of a Recipe: it starts each interaction that the net enables."""
 
 import heapq
-from collections import Counter
+from collections import Counter, deque
 from functools import partial
 from typing import Any, NamedTuple
 
-from longship.workflow.graph.node import Node, listed
+from longship.workflow.graph.node import ElementaryNode, Node, listed
 from longship.workflow.graph.ports import UNSET, InPort
 from longship.workflow.graph.strategies import Block, FireEvent, last_resort
 from longship.workflow.graph.types import Mismatch, TypeCode
@@ -21,8 +21,30 @@ _MOST_WITHOUT_A_TASK = 100_000  # firings, after which a cycle counts as endless
 class _Firing(NamedTuple):
     interaction: Interaction
     number: int  # among that interaction's
-    slot: int  # no two that run at once have the same
     ingredients: dict[str, Any]  # as they were when it fired
+
+
+class _Branches:
+    """An interaction's firings. No two that run at once have the same branch."""
+
+    def __init__(self, node: Node) -> None:
+        self.waiting: deque[_Firing] = deque()
+        self._free: list[int] = []
+        self._taken = 0
+        self._each_is_a_process = any(
+            isinstance(each, ElementaryNode) and each.container and each.container.per_branch
+            for each in node._walk()
+        )
+
+    def take(self, cores: int) -> int | None:
+        if not self.waiting or (self._each_is_a_process and self._taken >= cores):
+            return None
+        self._taken += 1
+        return heapq.heappop(self._free) if self._free else self._taken - 1
+
+    def free(self, branch: int) -> None:
+        self._taken -= 1
+        heapq.heappush(self._free, branch)
 
 
 class RecipeRun(Activation[Recipe]):
@@ -32,14 +54,14 @@ class RecipeRun(Activation[Recipe]):
 
     def begin(self) -> None:
         inputs = {name: self.read(port) for name, port in self.node.inputs.items()}
-        self.instance = instance = self.kernel.senses.instance_for(self.node)
+        self.instance = instance = self.kernel.senses.instance_for(self.node, self.place.turns)
         early = dict(instance.ingredients)
         for event in (event for event in self.node._events if event.at_start):
             instance.fire(event.name, {name: inputs[name] for name in event.ingredients})
         instance.ingredients.update(early)
         self._fired: Counter[str] = Counter()
-        self._busy: Counter[str] = Counter()
-        self._free_slots: dict[str, list[int]] = {name: [] for name in self.node.children}
+        self._busy = 0  # firings that wait, run or are blocked
+        self._branches = {child: _Branches(child) for child in self.node.children.values()}
         self._events_seen, self._has_arrived = 0, False
         self._tasks_seen = self._idle_firings = 0
         self.kernel.senses.runs[self] = None
@@ -54,15 +76,14 @@ class RecipeRun(Activation[Recipe]):
         self._has_arrived |= self.node.until in instance.events[self._events_seen :]
         self._events_seen = len(instance.events)
         while not self._is_endless() and (name := instance.take_interaction()):
-            interaction, free = self.node._interactions[name], self._free_slots[name]
-            slot = heapq.heappop(free) if free else self._busy[name]
+            interaction = self.node._interactions[name]
             known = instance.ingredients
             taken = {key: known[key] for key in interaction.takes if key in known}
-            self._start(_Firing(interaction, self._fired[name], slot, taken))
+            self._queue(_Firing(interaction, self._fired[name], taken))
             self._fired[name] += 1
-            self._busy[name] += 1
+            self._busy += 1
             self._idle_firings += 1
-        if not self._busy.total() and (self._is_endless() or not self.awaited()):
+        if not self._busy and (self._is_endless() or not self.awaited()):
             self._finish()
 
     def _is_endless(self) -> bool:
@@ -70,23 +91,32 @@ class RecipeRun(Activation[Recipe]):
             self._tasks_seen, self._idle_firings = self.kernel.tasks_issued, 0
         return self._idle_firings > _MOST_WITHOUT_A_TASK
 
-    def _start(self, firing: _Firing) -> None:
+    def _queue(self, firing: _Firing) -> None:
+        branches = self._branches[firing.interaction.node]
+        branches.waiting.append(firing)
+        self._fill(branches)
+
+    def _fill(self, branches: _Branches) -> None:
+        while (branch := branches.take(self.kernel.cores)) is not None:
+            self._start(branches.waiting.popleft(), branch)
+
+    def _start(self, firing: _Firing, branch: int) -> None:
         kernel, outer, interaction = self.kernel, self.place, firing.interaction
-        place = Place(
-            Frame(outer.frame), (*outer.turns, firing.number), (*outer.branch, firing.slot)
-        )
+        place = Place(Frame(outer.frame), (*outer.turns, firing.number), (*outer.branch, branch))
         for key, value in firing.ingredients.items():
             port = interaction.takes[key]
             try:
                 kernel.write(place.frame, port, port.type.convert(value))
             except Mismatch as mismatch:
                 kernel.conclude(interaction.node, place, ERROR, f"the ingredient {key} {mismatch}")
-                return kernel.soon(self._failed, firing, place)
+                return kernel.soon(self._ended, firing, place, interaction.node, ERROR)
         kernel.start(interaction.node, place, partial(self._ended, firing, place))
 
     def _ended(self, firing: _Firing, place: Place, node: Node, state: str) -> None:
+        self._branches[node].free(place.branch[-1])
+        self._fill(self._branches[node])
         if state == DISABLED:
-            return self._release(firing)
+            return self._release()
         if state != DONE:
             return self._failed(firing, place)
         interaction = firing.interaction
@@ -118,17 +148,15 @@ class RecipeRun(Activation[Recipe]):
             self._complete(firing, _chosen(interaction, choice), values)
 
         kernel.holds.add(
-            Hold(node, place, resort.patience, partial(self._start, firing), resolve, needs)
+            Hold(node, place, resort.patience, partial(self._queue, firing), resolve, needs)
         )
 
     def _complete(self, firing: _Firing, event: str, values: dict[str, Any]) -> None:
         self.instance.complete(firing.interaction.node.name, event, values)
-        self._release(firing)
+        self._release()
 
-    def _release(self, firing: _Firing) -> None:
-        name = firing.interaction.node.name
-        self._busy[name] -= 1
-        heapq.heappush(self._free_slots[name], firing.slot)
+    def _release(self) -> None:
+        self._busy -= 1
         self.advance()
 
     def _finish(self) -> None:

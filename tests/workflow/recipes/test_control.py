@@ -10,6 +10,7 @@ from longship.workflow import (
     AnyOf,
     Bloc,
     Block,
+    Container,
     FireEvent,
     ForEachLoop,
     ForLoop,
@@ -241,6 +242,67 @@ def test_a_tasks_event_goes_to_its_own_instance_and_counts_once():
         "each.r.double[1][0]",
         "each.r.double[1][1]",
     ]
+
+
+def told_first(scope, **options):
+    """A task, and after it a recipe."""
+    bloc = scope.add(Bloc("b", **options))
+    bloc.link(bloc.add(double, "first", x=1), bloc.add(listener()))
+    return bloc
+
+
+def test_an_event_between_two_turns_is_for_the_next_and_its_id_outlasts_them():
+    workflow = Workflow()
+    told_first(workflow.add(ForLoop("loop"), nsteps=2))
+    drive = Drive(workflow)
+    assert tell(drive, "fire", "given", {"x": 3}, correlation_id="a") == "ACCEPTED"
+    while "loop.b.r.double[0][0]" not in drive.ran:
+        drive.step(drive.perform(*drive.kernel.pending.values()))
+    assert tell(drive, "fire", "given", {"x": 3}, correlation_id="a") == "ALREADY_RECEIVED"
+    assert tell(drive, "fire", "given", {"x": 4}) == "ACCEPTED"
+    assert drive.finish()["loop.b.r.double"]["result"] == 8
+    assert tell(drive, "fire", "given", {"x": 5}) == "ENDED"
+
+
+def test_a_tasks_early_event_stays_within_its_item():
+    workflow = Workflow()
+    told_first(workflow.add(ForEachLoop("each"), items=[0, 1]))
+    drive = Drive(workflow)
+    drive.step(drive.perform(next(iter(drive.kernel.pending.values()))))  # item 0's recipe waits
+    for item in 1, 0:
+        assert tell(drive, "fire", "given", {"x": item}, task=f"each.b.first[{item}]") == "ACCEPTED"
+    seen = {}
+    while drive.kernel.pending:
+        task = next(iter(drive.kernel.pending.values()))
+        seen[task.calls[0].turns] = task.calls[0].inputs["x"]
+        drive.step(drive.perform(task))
+    assert (seen[0, 0], seen[1, 0], drive.finish().state) == (0, 1, "DONE")
+
+
+def test_a_recipe_that_runs_again_takes_the_same_event_again():
+    workflow = Workflow()
+    bloc = told_first(workflow, on_failure=Retry(1, delay=0))
+    bloc.link(bloc.children["r"], bloc.add(failing(1), x=0))
+    drive = Drive(workflow)
+    for _ in range(2):
+        answers = [tell(drive, "fire", "given", {"x": 3}, task="b.first") for _ in range(2)]
+        assert answers == ["ACCEPTED", "ALREADY_RECEIVED"]
+        for _ in range(3):
+            drive.step(drive.perform(next(iter(drive.kernel.pending.values()))))
+    assert drive.finish().state == "DONE"
+
+
+def test_firings_have_no_more_containers_than_there_are_cores_even_past_blocks():
+    recipe = Recipe("r")
+    recipe.sensory_event("given", {"x": float}, limit=20)
+    recipe.interaction(FunctionNode(failing(5), container=Container("c", per_branch=True)))
+    drive, containers = Drive(recipe._as_workflow(), cores=3), set()
+    for x in range(20):
+        tell(drive, "fire", "given", {"x": x})
+        containers |= {task.calls[0].container for task in drive.kernel.pending.values()}
+    assert len(drive.settle().ran) == 20
+    tell(drive, "retry", "r.flaky")
+    assert (drive.finish().state, len(containers), drive.most_at_once) == ("DONE", 3, 3)
 
 
 def test_check_refuses_what_a_recipe_or_a_block_cannot_do():

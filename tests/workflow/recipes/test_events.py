@@ -201,6 +201,47 @@ def test_python_fires_at_a_run_in_another_thread(tmp_path):
     assert (answers, run["r.norm"]["result"]) == (["ACCEPTED"], 5)
 
 
+def test_a_tasks_end_does_not_overtake_its_event_and_no_answer_stays(tmp_path, monkeypatch):
+    def note(x: float) -> float:
+        return x
+
+    monkeypatch.setattr("longship.workflow.correspondence.BETWEEN_LOOKS", 60)
+    monkeypatch.setattr("longship.workflow.inbox._UNCLAIMED", 0)
+    recipe = Recipe("r")
+    recipe.sensory_event("start", at_start=True)
+    recipe.sensory_event("hot", {"x": float}, awaited=False)
+    recipe.interaction(lambda: fire("hot", {"x": 1}, timeout=0), "solve", requires="start")
+    recipe.interaction(note)
+    assert recipe.run(run_dir=tmp_path, workers=1)["r.note"]["result"] == 1
+    assert not list((tmp_path / "events").iterdir())
+
+
+def test_a_run_that_has_stopped_for_an_error_keeps_no_sender_waiting(workstation):
+    source = """
+import time
+from pathlib import Path
+from longship.workflow import Recipe, fire
+
+def solve() -> None:
+    while fire("hot", timeout=3600) != "QUEUED":
+        Path("firing").touch()
+
+def fail() -> None:
+    while not Path("firing").exists():
+        time.sleep(0.01)
+    raise OSError("no licence")
+
+recipe = Recipe("r")
+recipe.sensory_event("start", at_start=True)
+recipe.sensory_event("hot", awaited=False)
+recipe.interaction(solve, requires="start")
+recipe.interaction(fail, requires="start")
+"""
+    words = workstation.write(source), "-n2", "--stop-on-error", "--run-dir", "run"
+    assert "no licence" in command(workstation, "run", *words, status=1).stdout
+    assert len(list(workstation.folder.glob("run/events/*.json"))) == 1
+
+
 def test_a_senders_mistakes(tmp_path, monkeypatch):
     monkeypatch.setattr("longship.workflow.sending._START", 0)
     with pytest.raises(PlanError, match="Give the run's folder"):

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Integral
 from typing import NamedTuple
 
+from longship.errors import PlanError
 from longship.workflow.graph.node import listed
 from longship.workflow.graph.origin import Problem, Refusal
 from longship.workflow.graph.types import TypeCode
@@ -42,6 +44,8 @@ class RecipeCompiler:
     @staticmethod
     def compile(recipe: Recipe) -> CompiledRecipe:
         """Raises one PlanError with every error."""
+        if not isinstance(recipe, Recipe):
+            raise PlanError(f"only a Recipe can be compiled, not {recipe!r}")
         if mistakes := list(mistakes_of(recipe)):
             raise Refusal(mistakes)
         net = _Net(recipe)
@@ -181,4 +185,6 @@ def _unmet(
 
 
 def _is_limit(limit: object) -> bool:
-    return limit is None or (type(limit) is int and limit >= 1)
+    return limit is None or (
+        isinstance(limit, Integral) and not isinstance(limit, bool) and int(limit) > 0
+    )

@@ -29,6 +29,8 @@ class Answer(StrEnum):
 
 class RecipeInstance:
     def __init__(self, compiled: CompiledRecipe) -> None:
+        if not isinstance(compiled, CompiledRecipe):
+            raise PlanError(f"give RecipeCompiler.compile(recipe), not {compiled!r}")
         self.marking: Counter[Place] = Counter(compiled.initial_marking)
         self.ingredients: dict[str, Any] = {}
         self.events: list[str] = []

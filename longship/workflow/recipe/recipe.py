@@ -77,6 +77,8 @@ class Recipe(ComposedNode):
         on_failure: Strategy | None = None,
     ) -> None:
         super().__init__(name, on_failure=on_failure)
+        if not isinstance(until, str | None):
+            raise PlanError(f"{name}: until is the name of one event, not {until!r}")
         self.until, self.patience = until, seconds("patience", patience, zero=True)
         self._events: list[SensoryEvent] = []
         self._interactions: dict[str, Interaction] = {}
@@ -128,6 +130,19 @@ class Recipe(ComposedNode):
         ingredients each has.
         """
         child = node if isinstance(node, Node) else FunctionNode(node)
+        for option, given, kinds, example in (
+            ("takes", takes, Mapping | None, '{"ingredient": "input"}'),
+            (
+                "provides",
+                provides,
+                str | Mapping | None,
+                '"ingredient" or {"ingredient": "output"}',
+            ),
+            ("predefined", predefined, Mapping | None, '{"input": 1.5}'),
+            ("requires", requires, AnyOf | Sequence, '"event" or ["a", AnyOf("b", "c")]'),
+        ):
+            if not isinstance(given, kinds):
+                raise PlanError(f"{child.name}: give {option} like {example}, not {given!r}")
         strategy = checked_strategy(child.name, on_failure or child.on_failure)
         if (wanted := name or child.name) in self.children and not child.parent:
             self._mistakes.append(
@@ -185,6 +200,10 @@ class Recipe(ComposedNode):
         targets = {
             key: links.target_port(_port(node, port, node.inputs)) for key, port in takes.items()
         }
+        if len(set(targets.values())) < len(targets):
+            raise PlanError(
+                f"{node.path}: of {listed(targets)}, two feed one input. Take only one."
+            )
         for key, port in node.inputs.items():
             is_free = not (port.links or port._inward) and port not in targets.values()
             if is_free and port._value is UNSET:
@@ -203,6 +222,10 @@ class Recipe(ComposedNode):
         }
         choice = None
         if len(events) > 1:
+            if CHOICE not in (*sources, *own):
+                raise PlanError(
+                    f"{node.path} needs an output `{CHOICE}`, which picks one of {listed(events)}"
+                )
             chooser = sources.pop(CHOICE) if CHOICE in sources else _port(node, CHOICE, own)
             choice = self._inlet(CHOICE, chooser)
         provided = {key: self._inlet(key, source) for key, source in sources.items()}

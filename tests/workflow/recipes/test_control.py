@@ -305,6 +305,24 @@ def test_firings_have_no_more_containers_than_there_are_cores_even_past_blocks()
     assert (drive.finish().state, len(containers), drive.most_at_once) == ("DONE", 3, 3)
 
 
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"takes": ["x"]}, "give takes like"),
+        ({"provides": ["y"]}, "give provides like"),
+        ({"predefined": ["x"]}, "give predefined like"),
+        ({"requires": FunctionNode(double)}, "give requires like"),
+        ({"takes": {"a": "x", "b": "x"}}, "two feed one input"),
+        ({"fires": ["good", "bad"]}, "needs an output `event`"),
+    ],
+)
+def test_an_option_of_the_wrong_form_is_refused_and_adds_nothing(options, told):
+    recipe = Recipe("r")
+    with pytest.raises(PlanError, match=told):
+        recipe.interaction(double, **options)
+    assert not recipe.children
+
+
 def test_check_refuses_what_a_recipe_or_a_block_cannot_do():
     def write(out: OutStream) -> None: ...
     def read(values: InStream) -> None: ...

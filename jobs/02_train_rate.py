@@ -25,12 +25,12 @@ ITERATIONS = 300
 SEED = 2
 
 
-def sample(rng, count):
+def sample(rng, count, hottest):
     """Random states in the network's units, and their exact answers."""
     trace = network.TRACE_OF_FUEL
     # An arcsine distribution guards the edges, where the fresh and the burnt gas are.
     share = rng.beta(0.5, 0.5, (2, count))
-    temperature = np.interp(share[0], (0, 1), network.TEMPERATURES)
+    temperature = np.interp(share[0], (0, 1), (network.TEMPERATURES[0], hottest))
     log_fuel = np.interp(share[1], (0, 1), np.log(np.add(network.FUELS, trace)))
     log_rate = np.log(Mixture().rate(temperature, np.exp(log_fuel)))
     inputs = [
@@ -69,10 +69,10 @@ def jacobian(weights, given):
     return np.hstack(blocks)
 
 
-def fit(rng, inputs, wanted):
+def fit(rng, inputs, wanted, iterations):
     weights = np.concatenate([rng.normal(0, i**-0.5, (i + 1) * o) for i, o in pairwise(WIDTHS)])
     damping = 1.0
-    for _ in range(ITERATIONS):
+    for _ in range(iterations):
         predicted, given = forward(weights, inputs)
         error, slopes = predicted - wanted, jacobian(weights, given)
         curvature, gradient = slopes.T @ slopes, slopes.T @ error
@@ -103,20 +103,18 @@ def as_onnx(weights):
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("output", help="the .onnx file to write")
-    output = parser.parse_args().output
-
+def train(output, hottest=network.TEMPERATURES[1], iterations=ITERATIONS):
     rng = np.random.default_rng(SEED)
-    inputs, wanted = sample(rng, SAMPLES)
-    weights = fit(rng, inputs, wanted)
+    inputs, wanted = sample(rng, SAMPLES, hottest)
+    weights = fit(rng, inputs, wanted, iterations)
     onnx.save(as_onnx(weights), output)
 
-    inputs, wanted = sample(rng, 100_000)
+    inputs, wanted = sample(rng, 100_000, hottest)
     error = np.abs(np.expm1((forward(weights, inputs)[0] - wanted) * network.LOG_RATE_SCALE[1]))
     print(f"Error of the rate on new states: mean {error.mean():.3%}, most {error.max():.3%}")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("output", help="the .onnx file to write")
+    train(parser.parse_args().output)

@@ -40,7 +40,7 @@ class Template(Lifecycle):
             raise Refusal([problem]) from None
         defaults = {k: each.value for k, each in inputs.items() if each.value != Input(k)}
         model = EffectiveModel(file, {key: Input(key) for key in inputs})
-        admission = _Admission(file)
+        admission = Admission(file)
         lowering = Lowering(model, self, admission, defaults)
         if problems := [*model._obstacles, *lowering.errors, *lowering.obstacles]:
             raise Refusal(problems)
@@ -53,7 +53,7 @@ class Template(Lifecycle):
                 self._results[self._output(key, port.type)] = port
 
 
-class _Admission(Step):
+class Admission(Step):
     """The first step. It holds a turn's inputs against every constraint that they reach."""
 
     def __init__(self, file: Path) -> None:

@@ -107,8 +107,9 @@ class Library:
         return None
 
     def need(self, kinds: str, symbol: Entity, is_wish: bool = False) -> Type | None:
-        type, name = self.find(kinds, symbol), getattr(symbol, "text", _ROOT_OF_ALL)
-        if not type and name != _ROOT_OF_ALL and self._is_complete:
+        type, name = self.find(kinds, symbol), getattr(symbol, "text", None)
+        is_root = (symbol.name, name) == ("derived_from", _ROOT_OF_ALL)
+        if not type and name is not None and not is_root and self._is_complete:
             kind = kinds.split()[0]
             meant = nearest(name, self._named[kind], 0.9) or nearest(
                 name, PRIMITIVES * (kind == "data")

@@ -68,14 +68,16 @@ class Parser:
 
     def _syntax(self, error: yaml.MarkedYAMLError, source: bytes) -> tuple[Origin, str]:
         index = error.problem_mark.line if error.problem_mark else 0
-        line = b"".join(source.splitlines()[index : index + 1])
+        before, line = [*[b"", *source.splitlines()][index:], b"", b""][:2]
+        if line.startswith(b"```"):
+            return self._origin(index), "this line is a Markdown fence, not YAML. Remove it."
         if b"\t" in line[: len(line) - len(line.lstrip())]:
             return self._origin(index), "this line is indented with a tab. YAML takes only spaces."
         message = f"this is not YAML: {error.problem}"
         if error.context_mark and error.context_mark.line != index:
             message += f" {error.context} from line {error.context_mark.line + 1}"
-        if "\N{NO-BREAK SPACE}".encode() in line:
-            message += ". The line has a no-break space: type a plain one."
+        if "\N{NO-BREAK SPACE}".encode() in before + line:
+            message += ". This line or the one above has a no-break space: type a plain one."
         return self._origin(index), message
 
     def _count(self, origin: Origin, depth: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from longship.workflow.tosca.entities import Entity, ScalarEntity
 from longship.workflow.tosca.findings import Findings, hint
@@ -13,6 +13,7 @@ from longship.workflow.tosca.library import Library, Type
 from longship.workflow.tosca.node_filters import check_filter, passes
 
 MOST_COPIES = 64
+MOST_CYCLES = 20
 
 
 class Topology:
@@ -23,6 +24,7 @@ class Topology:
     ) -> None:
         self._library, self._evaluator, self._findings = library, evaluator, findings
         self._nodes = evaluator.nodes
+        self._offering: dict[tuple[Type | None, str | None], list[Holder]] = {}
         self._templates = entity.under("relationship_templates")
         for each in self._templates:
             holder = self._holder(each, self._templates, "relationship")
@@ -42,12 +44,12 @@ class Topology:
                     self._choose_target(node, need)
 
     def in_order(self) -> list[Holder]:
-        """Each after those that it requires. Reports every cycle."""
+        """Each after those that it requires. Reports the cycles."""
         required = {
             node: {need.target: need for need in node.needs if need.target}
             for node in self._nodes.values()
         }
-        while True:
+        for _ in range(MOST_CYCLES):
             try:
                 return list(TopologicalSorter(required).static_order())
             except CycleError as error:
@@ -59,6 +61,7 @@ class Topology:
                 f"requirements form a cycle: {' -> '.join(node.name for node in cycle[:50])}. "
                 "None of these could start first, so remove one.",
             )
+        return list(required)
 
     def _holder(self, entity: Entity, section: Entity, kind: str) -> Holder:
         chain = [entity]
@@ -74,7 +77,7 @@ class Topology:
                 break
             chain.insert(0, section[name])
         assigned = Layers(chain)
-        if not (assigned.last("type") or "copy" in entity):
+        if not assigned.last("type") and name is None:  # else `copy` is at fault
             self._findings.error(entity.origin, f"the {kind} template {entity.name} needs a type")
         type = self._library.find(kind, assigned.last("type"))
         return Holder(entity.name, entity.name, entity.origin, type, assigned)
@@ -177,14 +180,20 @@ class Topology:
             )
             return
         filter = entity.under("node_filter")
-        fitting = [
+        key = type, getattr(wanted, "text", None)
+        if key not in self._offering:
+            self._offering[key] = [
+                other
+                for other in self._nodes.values()
+                if (not type or type.name in other.types)
+                and (not wanted or self._capability(other, wanted))
+            ]
+        passing = (
             other
-            for other in (self._nodes.values() if type or wanted or filter.edges else ())
-            if (not type or type.name in other.types)
-            and (not wanted or self._capability(other, wanted))
-            and other is not node
-            and passes(other, filter, node, self._evaluator, self._library)
-        ]
+            for other in (self._offering[key] if type or wanted or filter.edges else ())
+            if other is not node and passes(other, filter, node, self._evaluator, self._library)
+        )
+        fitting = list(islice(passing, 2))
         if len(fitting) == 1 and not _requires(fitting[0], node):
             self._join(node, need, fitting[0])
         else:

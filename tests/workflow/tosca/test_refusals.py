@@ -65,6 +65,12 @@ def test_all_errors_come_at_once(shelf):
     assert [line for line, _ in shelf.errors(text)] == sorted(line_of(each[0]) for each in chosen)
 
 
+@pytest.mark.parametrize("node", ["", "{copy: }", "{type: }", "{type: tosca.entity.Root}"])
+def test_a_node_template_needs_a_type(shelf, node):
+    [(line, _)] = shelf.errors(f"{VERSION}topology_template:\n  node_templates:\n    n: {node}")
+    assert line == 4
+
+
 def test_what_is_required_and_what_is_too_many(shelf):
     text = STATION.replace("float, default: 1e-3", "float").replace("- host: rack", "- feed: buoy")
     messages = [message for _, message in shelf.errors(text)]

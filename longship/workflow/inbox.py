@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from longship.errors import PlanError
-from longship.records.files import replacing
 from longship.workflow.graph.composed import ComposedNode
 from longship.workflow.graph.strategies import Block, last_resort
 from longship.workflow.kernel.messages import Letter
@@ -55,8 +54,9 @@ class Inbox:
     def answer(self, name: str, word: str) -> None:
         """The word is an Answer, or else why the letter is refused."""
         with suppress(OSError):  # the letter then stays, and is answered at the next look
-            with replacing(self._folder / f"{name}{ANSWER}") as draft:
-                draft.write_text(word, "utf-8", "backslashreplace")
+            # Not synced, which would take most of the time: the journal has the answer too.
+            (draft := self._folder / ".answer").write_text(word, "utf-8", "backslashreplace")
+            draft.replace(self._folder / f"{name}{ANSWER}")
             if word != Answer.QUEUED:
                 (self._folder / f"{name}{LETTER}").unlink()
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from longship.workflow.drawing.model import Arrow, Form, Group, Shape
 from longship.workflow.graph.ports import Port
+from longship.workflow.recipe.compiler import providers_in
 from longship.workflow.recipe.recipe import Recipe
 
 
@@ -12,6 +13,7 @@ def arrows_of(
 ) -> Iterator[Arrow]:
     """Events are pills, and ingredients circles. `group` has the interactions already."""
     drawn = dict(zip(recipe.children, group.members, strict=False))
+    provided = providers_in(recipe)
     shapes: dict[tuple[str, Form], Shape] = {}
 
     def shape(name: str, form: Form, *notes: str) -> Shape:
@@ -30,6 +32,8 @@ def arrows_of(
     for name, interaction in recipe._interactions.items():
         for ingredient in interaction.takes:
             note = "optional" * (ingredient in interaction.optional)
+            if note and ingredient not in provided and isinstance(drawn[name], Group):
+                continue  # such as a loop's `branches`, which its user has never named
             yield Arrow(shape(ingredient, "circle"), drawn[name], text=note)
         for events in interaction.requires:
             note = "or" * (len(events) > 1)

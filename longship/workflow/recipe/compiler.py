@@ -60,7 +60,7 @@ class _Net:
         self.transitions: list[Transition] = []
         self.marking: dict[Place, int] = {}
         self._waiting_for: dict[str, list[Place]] = defaultdict(list)  # by event
-        self._consumers: dict[str, list[str]] = {name: [] for name in _providers(recipe)}
+        self._consumers: dict[str, list[str]] = {name: [] for name in providers_in(recipe)}
         for name, interaction in recipe._interactions.items():
             for ingredient in interaction.takes:
                 self._consumers.get(ingredient, []).append(name)
@@ -111,7 +111,7 @@ def _outcomes(name: str, interaction: Interaction) -> tuple[Place, ...]:
     return tuple(Place("outcome", event, name) for event in events)
 
 
-def _providers(recipe: Recipe) -> dict[str, list[tuple[str, TypeCode]]]:
+def providers_in(recipe: Recipe) -> dict[str, list[tuple[str, TypeCode]]]:
     found = defaultdict(list)
     for event in recipe._events:
         for ingredient, type in event.ingredients.items():
@@ -125,7 +125,7 @@ def _providers(recipe: Recipe) -> dict[str, list[tuple[str, TypeCode]]]:
 
 def mistakes_of(recipe: Recipe) -> Iterator[Problem]:
     yield from recipe._mistakes
-    title, providers = recipe.path, _providers(recipe)
+    title, providers = recipe.path, providers_in(recipe)
     if not recipe._events:
         yield Problem(f"{title} has no sensory event, so nothing would start", recipe._origin)
     fired = [p.name for item in recipe._interactions.items() for p in _outcomes(*item)]

@@ -343,6 +343,16 @@ def edges(drawing):
     return {(arrow.source.lines[0], arrow.target.lines[0]) for arrow in drawing.arrows}
 
 
+def test_a_loops_unused_options_are_not_drawn_as_ingredients():
+    recipe, each = Recipe("r"), ForEachLoop("each")
+    each.add(double, x=each.item)
+    recipe.sensory_event("given", {"items": list[float]})
+    recipe.interaction(each)
+    drawn = as_mermaid(drawing_of(recipe._as_workflow()))
+    assert "items" in drawn
+    assert "branches" not in drawn
+
+
 def test_the_recipe_and_its_net_are_drawn():
     workflow = newton()._as_workflow()
     cycle = {("guess", "x"), ("x", "improve"), ("improve", "improved"), ("improved", "x")}

@@ -25,6 +25,8 @@ _STANDARD = {
     "tosca.interfaces.relationship.Configure": "Configure",
 }
 
+_OPERATION_HOSTS = "SELF", "HOST", "SOURCE", "TARGET", "ORCHESTRATOR"
+
 
 class Assembler:
     def __init__(
@@ -169,6 +171,10 @@ class Assembler:
             if "timeout" in how
             else None
         )
+        host = how.text_at("operation_host")
+        if host and host not in _OPERATION_HOSTS:
+            message = f"there is no operation_host {host!r}. {hint(host, _OPERATION_HOSTS)}"
+            self._findings.error(how["operation_host"].origin, message)
         return Operation(
             interface,
             name,
@@ -178,7 +184,7 @@ class Assembler:
             values,
             self._outputs(holder, own),
             timeout,
-            how.text_at("operation_host"),
+            host,
         )
 
     def _defines_input(self, entity: Entity) -> bool:

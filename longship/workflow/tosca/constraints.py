@@ -9,6 +9,7 @@ from longship.errors import PlanError
 from longship.workflow.tosca.deferred import as_text, references
 from longship.workflow.tosca.entities import Entity, SequenceEntity
 from longship.workflow.tosca.findings import hint
+from longship.workflow.tosca.patterns import matches
 from longship.workflow.tosca.primitives import rank
 
 _ORDERS = {
@@ -69,7 +70,7 @@ def _holds(name: str, value: Any, operand: Any, primitive: str | None) -> bool:
     if name == "schema":
         return True
     if name == "pattern":
-        return bool(re.fullmatch(operand, as_text(value)))
+        return matches(operand, as_text(value))
     if name in _LENGTHS:
         return bool(_LENGTHS[name](len(value), operand))
     own = rank(value, primitive)

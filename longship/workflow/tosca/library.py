@@ -111,8 +111,10 @@ class Library:
         is_root = (symbol.name, name) == ("derived_from", _ROOT_OF_ALL)
         if not type and name is not None and not is_root and self._is_complete:
             kind = kinds.split()[0]
-            meant = nearest(name, self._named[kind], 0.9) or nearest(
-                name, PRIMITIVES * (kind == "data")
+            meant = (
+                nearest(name, self._named[kind], 0.9)
+                or nearest(name, PRIMITIVES * (kind == "data"))
+                or next((each for each in self._named[kind] if each.endswith(f".{name}")), None)
             )
             remedy = f"Is {meant} meant?" if meant else f"Define it in {kind}_types, or import it."
             tell = self._findings.warn if is_wish else self._findings.error

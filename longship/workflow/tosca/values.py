@@ -21,6 +21,7 @@ from longship.workflow.tosca.findings import Findings, hint
 from longship.workflow.tosca.grammar import is_function
 from longship.workflow.tosca.layers import Layers
 from longship.workflow.tosca.library import Library, Type
+from longship.workflow.tosca.patterns import Endless
 from longship.workflow.tosca.primitives import typed, untyped, wanted
 
 DEEPEST = 80
@@ -77,6 +78,8 @@ class Values:
             return breach(value, clause, type.primitive if type else None, read)
         except Refusal:
             raise
+        except Endless as error:  # each further value might take as long
+            raise self._findings.fatal(clause.origin, str(error)) from None
         except PlanError as error:
             self._findings.error(clause.origin, str(error))
             return None

@@ -5,7 +5,7 @@ import re
 
 import pytest
 import yaml
-from support.templates import STATION, VERSION
+from support.templates import STATION, VERSION, with_property
 
 from longship.workflow.graph.origin import Refusal
 
@@ -44,6 +44,8 @@ MISTAKES = [
     ("set_state: stopped", "set_stat: stopped", "no activity"),
     ("template_version: 1.10", "template_version: new", "must be a version"),
     ("tosca_simple_yaml_1_3", "cloudify_dsl_1_3", "Longship reads tosca_simple_yaml_1_0 to"),
+    ("timeout: 30", "operation_host: ORCHESTRATR", "Is ORCHESTRATOR meant?"),
+    ("type: Compute", "type: Solver", "Is longship.nodes.Solver meant?"),
 ]
 
 
@@ -69,6 +71,13 @@ def test_all_errors_come_at_once(shelf):
 def test_a_node_template_needs_a_type(shelf, node):
     [(line, _)] = shelf.errors(f"{VERSION}topology_template:\n  node_templates:\n    n: {node}")
     assert line == 4
+
+
+@pytest.mark.timeout(60)
+def test_a_pattern_that_backtracks_without_end_is_refused(shelf):
+    definition = "{type: list, entry_schema: {type: string, constraints: [pattern: (a+)+b]}}"
+    [(line, message)] = shelf.errors(with_property(definition, ["a" * n for n in range(60, 160)]))
+    assert line == 3 and "takes more than 1 s" in message
 
 
 def test_what_is_required_and_what_is_too_many(shelf):

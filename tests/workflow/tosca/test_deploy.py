@@ -50,6 +50,14 @@ def test_operations_run_in_order_and_unwind_in_reverse(tmp_path):
     ]
 
 
+def test_a_failed_script_is_named_and_not_its_interpreter(tmp_path):
+    nodes = {"a": software(create="bad.sh"), "b": task(command=["bad.py", "other.py"])}
+    files = {"bad.sh": "#!/usr/bin/env bash\nexit 3", "bad.py": "exit(4)"}
+    errors = "\n".join(map(str, deploy(write(tmp_path, nodes, files)).errors))
+    assert f"a.create: {tmp_path}/app/bad.sh exited with status 3" in errors
+    assert f"b: {tmp_path}/app/bad.py exited with status 4" in errors
+
+
 def test_a_failure_unwinds_what_was_reached_and_stays_the_cause(tmp_path):
     nodes = {
         "a": signing("a", failing="a.stop"),
@@ -138,6 +146,8 @@ def test_an_attribute_that_no_operation_has_set_is_named(tmp_path):
         (task(function="code.py:other"), "defines no other"),
         (task(command=["no-such-program"]), "nor a program on the PATH"),
         (task(type="Programme", model="gone.h5"), "odd: there is no file"),
+        (task(type="Programme", model="~no-such-user/a.h5"), "odd: there is no file"),
+        (task(function="__main__:f"), "no module __main__"),
         (compute(num_cpus=64), "odd can never start: that takes 64 cores"),
         (compute(mem_size="900 TB"), "odd can never start"),
     ],

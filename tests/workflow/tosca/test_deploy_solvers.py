@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 import yaml
 from support.deployments import attribute, compute, software, task, write
 from support.slurm import ROOT
 
+from longship import PlanError
 from longship.demo.case import Case, Mixture
 from longship.demo.network import MODEL, rate_programme
 from longship.demo.solver import Flame, flame_speed, ignition
@@ -80,6 +82,27 @@ def test_a_function_and_a_driver_take_the_model_that_a_turn_names(tmp_path, monk
         workflow.add(Template(path, name), **model)
     run = workflow.run(workers=2)
     assert (run["function"], run["driver"]) == ({"total": 24}, {"total": 36})
+
+
+def test_a_plug_in_gets_its_config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fields = {"inputs": {"x": 1}, "outputs": {"y": 1}}
+    nodes = {
+        "rule": task(type="Programme", model="air.so", config="As=3 Ts=2", **fields),
+        "solver": task(
+            {"programme": "rule"}, type="Solver", function="solver.py:solve", inputs={"start": 4.0}
+        ),
+    }
+    outputs = {"total": {"value": attribute("solver", "result")}}
+    path = write(tmp_path, nodes, {"solver.py": SOLVER}, outputs=outputs)
+    words = "-shared", "-fPIC", "-I", ROOT / "native/include", ROOT / "jobs/05_plugin.c", "-lm"
+    subprocess.run(["cc", *words, "-o", path.with_name("air.so")], check=True, timeout=60)
+    workflow = Workflow()
+    workflow.add(Template(path))
+    assert workflow.run(workers=1)["app"]["total"] == pytest.approx(4 * 3 * 4**1.5 / (4 + 2))
+    nodes["rule"]["properties"]["model"] = "solver.py:solve"
+    with pytest.raises(PlanError, match="`config` is for a plug-in"):
+        Template(write(tmp_path, nodes))
 
 
 def test_the_flame_and_two_hosts_on_slurm(login):

@@ -31,7 +31,7 @@ class Definition(NamedTuple):
         if not home.endswith(".py"):
             if not all(part.isidentifier() for part in home.split(".")):
                 raise PlanError(f"{home!r} is neither a .py file nor the name of a module")
-            if not importlib.util.find_spec(home.partition(".")[0]):
+            if home == "__main__" or not importlib.util.find_spec(home.partition(".")[0]):
                 raise Absent(f"no module {home} is installed. For a file, write {home}.py:{name}")
             return Definition(home, name)
         path = existing(folder / home)

@@ -18,7 +18,7 @@ from longship.workflow.graph.services import FOR_THE_RUN
 from longship.workflow.tosca.deferred import Deferred, references
 from longship.workflow.tosca.deploy.files import Absent, Definition, existing, words_for
 from longship.workflow.tosca.deploy.hosts import check_room
-from longship.workflow.tosca.deploy.programmes import SAVED, declared, model_at
+from longship.workflow.tosca.deploy.programmes import SAVED, check_config, declared, model_at
 from longship.workflow.tosca.deploy.scripts import as_word
 from longship.workflow.tosca.deploy.steps import plain
 from longship.workflow.tosca.deploy.tasks import RUN_DIR, Solver, Task
@@ -28,7 +28,7 @@ from longship.workflow.tosca.model import EffectiveModel
 TASK, SOLVER = "longship.nodes.Task", "longship.nodes.Solver"
 PROGRAMME, OPTIMISER = "longship.nodes.Programme", "longship.nodes.Optimiser"
 CALLS, EVALUATES = "longship.relationships.Calls", "longship.relationships.Evaluates"
-_OF_A_PROGRAMME = ("model", "inputs", "outputs", "bypass", "fallback", "backend")
+_OF_A_PROGRAMME = ("model", "config", "inputs", "outputs", "bypass", "fallback", "backend")
 
 
 class OwnTypes:
@@ -76,6 +76,7 @@ class OwnTypes:
         if not (is_saved or any(references(given))):
             declared(node.name, "model", given)
         if isinstance(model, str):
+            check_config(model, given)
             folder = self._folders.get(model, Path.cwd())
             if isinstance(found := model_at(model, folder), Definition):
                 self._track(found)
@@ -84,6 +85,8 @@ class OwnTypes:
         given = {name: self._fixed(v) for name, v in node.properties.items() if name != "inputs"}
         library, _, entry = given["algorithm"].rpartition(":")
         timeout = given["timeout"].value if "timeout" in given else None
+        if entry.endswith(".so"):
+            raise PlanError(f"name the library's entry too, like {given['algorithm']}:entry")
         if library.endswith(".so"):
             path = existing(self._folder / library)
             loop = OptimizerLoop(node.name, path, entry, timeout=timeout)

@@ -1,6 +1,7 @@
 """A Programme from the properties of its node."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,15 +22,23 @@ SAVED = (".h5", ".hdf5")
 def model_at(text: str, folder: Path) -> Path | Definition:
     if text.rpartition(":")[0].endswith(".py"):
         return Definition.of(text, folder)
-    return existing(folder / Path(text).expanduser())
+    return existing(folder / os.path.expanduser(text))
+
+
+def check_config(model: str, properties: Mapping[str, Any]) -> None:
+    if "config" in properties and not model.endswith(".so"):
+        raise PlanError(f"`config` is for a plug-in's .so, which {model} is not. Leave it out.")
 
 
 def programme_of(name: str, properties: Mapping[str, Any], folder: Path) -> Programme:
     model = model_at(properties["model"], folder)
+    check_config(properties["model"], properties)
     if isinstance(model, Definition):
         return declared(name, model.load(), properties)
+    if model.suffix == ".so":
+        return declared(name, Plugin(model, properties.get("config", "")), properties)
     if model.suffix not in SAVED:
-        return declared(name, Plugin(model) if model.suffix == ".so" else model, properties)
+        return declared(name, model, properties)
     if more := properties.keys() - {"model"}:
         raise PlanError(f"{model.name} is a whole programme, so leave out {listed(sorted(more))}")
     return Programme(**{**Programme.load(model).__getstate__(), "name": name})

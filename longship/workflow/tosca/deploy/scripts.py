@@ -7,7 +7,13 @@ from typing import Any, Unpack
 from longship.workflow.graph.node import TaskOptions
 from longship.workflow.graph.services import Command
 from longship.workflow.outcome import as_json
-from longship.workflow.runtime.commands import OUTPUTS, run_command, task_folder, written
+from longship.workflow.runtime.commands import (
+    OUTPUTS,
+    CallFailed,
+    run_command,
+    task_folder,
+    written,
+)
 from longship.workflow.runtime.wire import Order, Site
 from longship.workflow.tosca.deferred import as_text
 from longship.workflow.tosca.deploy.steps import Step, plain
@@ -39,7 +45,13 @@ def run_script(
     """Runs the command in the step's name. Returns its outputs, with any that it has written."""
     inputs = plain(dict(inputs))
     command.name, command.env = step.path, _variables(inputs) | command.env
-    outputs = run_command(site, command, order, inputs, is_literal=True, call=call)
+    try:
+        outputs = run_command(site, command, order, inputs, is_literal=True, call=call)
+    except CallFailed as failure:
+        cause, kind = failure.args
+        if step.words and cause.startswith(f"{step.words[0]} exited "):  # an interpreter, perhaps
+            raise CallFailed(cause.replace(step.words[0], step.words[-1], 1), kind) from None
+        raise
     file = task_folder(site, step, order) / OUTPUTS
     return outputs | (written(file, "name") if file.exists() else {})
 

@@ -1,7 +1,7 @@
 """A template's tasks. Each holds values that may be deferred, and has a port for each source."""
 
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Unpack
 
 from longship.errors import PlanError
@@ -22,6 +22,8 @@ class Sources(NamedTuple):
 
 
 class Step(Errand):
+    words: Sequence[str] = ()  # those that start its script, if it has one, which is the last
+
     def __init__(
         self, name: str, values: Mapping[str, Any] | None = None, **options: Unpack[TaskOptions]
     ) -> None:

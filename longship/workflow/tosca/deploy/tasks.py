@@ -39,6 +39,7 @@ class Task(Step):
     ) -> None:
         super().__init__(name, values, **options)
         self.program, self.promised = program, promised
+        self.words = () if isinstance(program, Definition) else program
         for output in promised or [RESULT] * isinstance(program, Definition):
             self.offer(output)
 

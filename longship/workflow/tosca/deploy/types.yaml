@@ -56,6 +56,7 @@ node_types:
     description: A model, with the fields that it reads and writes.
     properties:
       model: {type: string}
+      config: {type: string, required: false}
       inputs: {type: map, required: false}
       outputs: {type: map, required: false}
       bypass: {type: list, required: false}

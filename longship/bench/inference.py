@@ -37,7 +37,7 @@ def dense_network(widths: Sequence[int], activation: str) -> onnx.ModelProto:
 
 
 def inference(
-    rounds: int,
+    rounds: int = 50,
     widths: Sequence[int] = (9, 64, 64, 1),
     activation: str = "Tanh",
     rows: int = 131072,

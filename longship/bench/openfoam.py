@@ -25,7 +25,7 @@ from longship.openfoam.installation import Installation
 _UNTIMED_STEPS = 4  # the start, two to warm up, and the one that writes
 
 
-def openfoam(rounds: int) -> Result:
+def openfoam(rounds: int = 50) -> Result:
     foam = Installation.active()
     steps = rounds + _UNTIMED_STEPS
     with TemporaryDirectory() as temporary:

@@ -5,16 +5,21 @@ from functools import partial
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from scipy.interpolate import RegularGridInterpolator  # type: ignore[import-untyped]
 
-from longship.bench.timing import Result, interleaved, one_core
+from longship.bench.timing import Result, Unavailable, interleaved, one_core
 from longship.coupling.ship import Longship
 from longship.errors import LongshipError
 from longship.plan.programme import Programme
 from longship.plan.table import Table
 
 
-def table(rounds: int, grid: Sequence[int] = (64, 32, 32, 16), rows: int = 1_000_000) -> Result:
+def table(
+    rounds: int = 15, grid: Sequence[int] = (64, 32, 32, 16), rows: int = 1_000_000
+) -> Result:
+    try:
+        from scipy.interpolate import RegularGridInterpolator  # type: ignore[import-untyped]
+    except ImportError:
+        raise Unavailable("the table benchmark needs its peer: pip install scipy") from None
     rng = np.random.default_rng(0)
     axes = [np.linspace(0, 1, length) ** 2 for length in grid]
     values = rng.normal(size=grid)

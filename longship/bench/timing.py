@@ -9,6 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from longship.errors import LongshipError
+
+
+class Unavailable(LongshipError):
+    """This machine lacks something that a benchmark needs."""
+
 
 @dataclass(frozen=True)
 class Timing:

@@ -31,7 +31,7 @@ class Sizes:
     chain: int = 10_000
 
 
-def workflow(rounds: int, sizes: Sizes = Sizes()) -> Result:
+def workflow(rounds: int = 3, sizes: Sizes = Sizes()) -> Result:
     contestants = {"Longship": _longship, "ProcessPoolExecutor": peers.process_pool}
     setting = f"{WORKERS} workers on CPUs {_cpus()}, journal on"
     if find_spec("parsl"):

@@ -1,57 +1,80 @@
 """longship bench"""
 
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 from importlib import import_module
-from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from longship.cli.tables import duration, number, print_table
 
-_USUAL = ["inference", "table"]
-_NAMES = [*_USUAL, "openfoam", "workflow"]
+if TYPE_CHECKING:
+    from longship.bench.timing import Result
+
+# Each is a module of longship.bench, with a function of its name that takes the rounds.
+_USUAL = [
+    "inference",
+    "table",
+]
+_ON_REQUEST = ["openfoam", "workflow"]
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(_NAMES))
-@click.option("--rounds", type=click.IntRange(1, 100_000), help="By default 50, or 3 for workflow.")
+@click.argument("names", nargs=-1, type=click.Choice([*_USUAL, *_ON_REQUEST]))
+@click.option("--rounds", type=click.IntRange(1, 100_000), help="Each benchmark has its default.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 def bench(names: tuple[str, ...], rounds: int | None, as_json: bool) -> None:
     """Time Longship beside its peer, on the same cores in the same run.
 
     openfoam and workflow run only when they are named. openfoam needs an active OpenFOAM.
     """
+    from longship.bench.timing import Unavailable
+
     documents = []
     for name in names or _USUAL:
-        if name == "table" and not find_spec("scipy"):
-            missing = "The table benchmark needs its peer: pip install scipy"
-            if names:
-                raise click.ClickException(missing)
-            click.echo(missing, err=True)
-            continue
         click.echo(f"Running {name}", err=True)
-        measure = getattr(import_module(f"longship.bench.{name}"), name)
-        result = measure(rounds or (3 if name == "workflow" else 50))
-        ours = result.timings[0].median_seconds
-        timings = [{**asdict(t), "ratio": t.median_seconds / ours} for t in result.timings]
-        documents.append({"name": name, **asdict(result), "timings": timings})
-        if not as_json:
-            print_table(
-                f"{name}: {result.work}\n{result.setting}",
-                ["", "median", "p99", "time over Longship's"],
-                (
-                    [
-                        t["name"],
-                        duration(t["median_seconds"]),
-                        duration(t["p99_seconds"]),
-                        f"{t['ratio']:.2f}x",
-                    ]
-                    for t in timings
-                ),
-            )
-            if result.figures:
-                rows = ([f.name, number(f.value), f.unit] for f in result.figures)
-                print_table(f"{name}: figures", ["", "value", "unit"], rows)
+        try:
+            for result in _results(name, rounds):
+                documents.append(_document(name, result))
+                if not as_json:
+                    _print(documents[-1])
+        except Unavailable as reason:
+            if names:
+                raise
+            click.echo(f"Left out: {reason}", err=True)
     if as_json:
         print(json.dumps({"benchmarks": documents}, indent=2))
+
+
+def _results(name: str, rounds: int | None) -> "Iterator[Result]":
+    measure = getattr(import_module(f"longship.bench.{name}"), name)
+    results = measure(rounds) if rounds else measure()
+    return results if isinstance(results, Iterator) else iter([results])
+
+
+def _document(name: str, result: "Result") -> dict[str, Any]:
+    timings = [
+        {**asdict(each), "ratio": each.median_seconds / result.timings[0].median_seconds}
+        for each in result.timings
+    ]
+    return {"name": name, **asdict(result), "timings": timings}
+
+
+def _print(document: dict[str, Any]) -> None:
+    title = f"{document['name']}: {document['work']}\n{document['setting']}"
+    if timings := document["timings"]:
+        rows = (
+            [
+                t["name"],
+                *map(duration, (t["median_seconds"], t["p99_seconds"])),
+                f"{t['ratio']:.2f}x",
+            ]
+            for t in timings
+        )
+        print_table(title, ["", "median", "p99", "time over the first"], rows)
+        title = f"{document['name']}: figures"
+    if figures := document["figures"]:
+        rows = ([each["name"], number(each["value"]), each["unit"]] for each in figures)
+        print_table(title, ["", "value", "unit"], rows)

@@ -1,6 +1,7 @@
 """A whole exchange, from float64 solver arrays to committed outputs, on one core."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -8,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from longship.bench.peer import InProcess
@@ -19,48 +21,92 @@ from longship.plan.programme import Programme
 _CHUNKS = (128, 256, 512, 1024, 2048, 4096, 16384)
 
 
-def dense_network(widths: Sequence[int], activation: str) -> onnx.ModelProto:
+@dataclass(frozen=True)
+class Work:
+    widths: Sequence[int]
+    activation: str
+    rows: int = 131072
+    rounds: int = 20
+    dtype: str = "float32"
+
+
+_WORKS = (
+    Work((9, 64, 64, 1), "Tanh"),
+    Work((9, 64, 64, 1), "Relu"),
+    Work((5, *[30] * 8, 10), "Relu"),
+    Work((6, 20, 6), "LeakyRelu", rounds=100),
+    Work((11, 1600, 800, 400, 1), "Gelu", rows=16384, rounds=5),
+    Work((557, 384, 1024, 640, 368), "Relu", rows=16, rounds=500),
+    Work((9, 64, 64, 1), "Tanh", rounds=10, dtype="float64"),
+    Work((9, 64, 64, 1), "Relu", rounds=10, dtype="float64"),
+)
+
+
+def dense_network(
+    widths: Sequence[int], activation: str, dtype: str = "float32"
+) -> onnx.ModelProto:
     rng = np.random.default_rng(0)
     nodes, weights, value = [], [], "x"
     for layer, (inputs, outputs) in enumerate(pairwise(widths)):
         if layer:
             nodes.append(helper.make_node(activation, [value], [value := f"a{layer}"]))
         for name, shape in (f"w{layer}", (inputs, outputs)), (f"b{layer}", (outputs,)):
-            array = (rng.normal(size=shape) / np.sqrt(inputs)).astype(np.float32)
+            array = (rng.normal(size=shape) / np.sqrt(inputs)).astype(dtype)
             weights.append(numpy_helper.from_array(array, name))
         operands = [value, f"w{layer}", f"b{layer}"]
         nodes.append(helper.make_node("Gemm", operands, [value := f"z{layer}"]))
-    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["rows", widths[0]])
-    y = helper.make_tensor_value_info(value, onnx.TensorProto.FLOAT, ["rows", widths[-1]])
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    x = helper.make_tensor_value_info("x", element, ["rows", widths[0]])
+    y = helper.make_tensor_value_info(value, element, ["rows", widths[-1]])
     graph = helper.make_graph(nodes, "dense", [x], [y], weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
 
 
-def inference(
-    rounds: int = 50,
-    widths: Sequence[int] = (9, 64, 64, 1),
-    activation: str = "Tanh",
-    rows: int = 131072,
-) -> Result:
-    x = np.random.default_rng(1).normal(size=(rows, widths[0]))
-    ours, whole, chunked = np.zeros((3, rows, widths[-1]))
+def compare(name: str, model: onnx.ModelProto, rows: int, rounds: int) -> Result:
+    """Times any model of one (rows, width) input and one such output beside ONNX Runtime."""
+    inputs, outputs = (
+        value.type.tensor_type.shape.dim[1].dim_value
+        for value in (*model.graph.input, *model.graph.output)
+    )
+    x = np.random.default_rng(1).normal(size=(rows, inputs))
+    ours, whole, chunked = np.zeros((3, rows, outputs))
     with TemporaryDirectory() as folder, one_core() as core:
-        model = Path(folder, "model.onnx")
-        onnx.save(dense_network(widths, activation), model)
-        peer = InProcess(model)
-        trials = {str(chunk): partial(peer.exchange, x, chunked, chunk) for chunk in _CHUNKS}
-        best = min(interleaved(trials, min(rounds, 5)), key=lambda t: t.median_seconds).name
-        programme = Programme("bench", model, {"x": widths[0]}, {"y": widths[-1]})
+        path = Path(folder, "model.onnx")
+        onnx.save(model, path)
+        peer = InProcess(path)
+        programme = Programme("bench", path, {"x": inputs}, {"y": outputs})
+        best = _best_chunk(peer, x, chunked, min(rounds, 3))
         with Longship.launch(programme, run_dir=folder) as ship:
-            timings = interleaved(
-                {
-                    "Longship": partial(ship.exchange, "bench", {"x": x, "y": ours}),
-                    "ONNX Runtime, whole batch": partial(peer.exchange, x, whole, rows),
-                    f"ONNX Runtime, best chunk ({best} rows)": trials[best],
-                },
-                rounds,
-            )
-    if not (np.allclose(ours, whole, 1e-4, 1e-4) and np.allclose(chunked, whole, 1e-4, 1e-4)):
+            contestants = {
+                "Longship": partial(ship.exchange, "bench", {"x": x, "y": ours}),
+                "ONNX Runtime, whole batch": partial(peer.exchange, x, whole, rows),
+            }
+            if best:
+                title = f"ONNX Runtime, best chunk ({best} rows)"
+                contestants[title] = partial(peer.exchange, x, chunked, best)
+            timings = interleaved(contestants, rounds)
+    if not all(
+        np.allclose(each, whole, 1e-4, 1e-4) for each in [ours, chunked][: len(timings) - 1]
+    ):
         raise LongshipError("the outputs differ from ONNX Runtime's, so the times mean nothing")
-    work = f"{'-'.join(map(str, widths))} {activation.lower()}, {rows:,} rows"
-    return Result(work, f"CPU {core} only; {ship.hosts[0].backends['bench']}", timings)
+    setting = f"CPU {core} only; {ship.hosts[0].backends['bench']}"
+    return Result(f"{name}, {rows:,} rows", setting, timings)
+
+
+def _best_chunk(
+    peer: InProcess, x: NDArray[np.float64], y: NDArray[np.float64], rounds: int
+) -> int | None:
+    """None if the batch is too small to be cut."""
+    trials = {
+        str(chunk): partial(peer.exchange, x, y, chunk) for chunk in _CHUNKS if chunk < len(x)
+    }
+    if not trials:
+        return None
+    return int(min(interleaved(trials, rounds), key=lambda timing: timing.median_seconds).name)
+
+
+def inference(rounds: int | None = None, works: Sequence[Work] = _WORKS) -> Iterator[Result]:
+    for work in works:
+        name = f"{'-'.join(map(str, work.widths))} {work.activation}, {work.dtype}"
+        model = dense_network(work.widths, work.activation, work.dtype)
+        yield compare(name, model, work.rows, rounds or work.rounds)

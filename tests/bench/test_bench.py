@@ -3,8 +3,10 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
+from click.testing import CliRunner
 
 
 def bench(*arguments):
@@ -12,12 +14,24 @@ def bench(*arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
-def test_inference_reports_ratios_to_its_peer():
-    (result,) = json.loads(bench("inference", "--rounds=1", "--json").stdout)["benchmarks"]
-    ours, whole, _ = result["timings"]
-    assert result["work"] == "9-64-64-1 tanh, 131,072 rows"
-    assert "fused" in result["setting"]
+def test_inference_reports_ratios_to_its_peer(monkeypatch):
+    from longship.bench import inference
+    from longship.cli.bench import bench as command
+
+    works = [
+        inference.Work((9, 8, 1), "Tanh", rows=300),
+        inference.Work((3, 8, 2), "Relu", rows=16, dtype="float64"),
+    ]
+    monkeypatch.setattr(inference, "inference", partial(inference.inference, works=works))
+    done = CliRunner().invoke(command, ["inference", "--rounds=1", "--json"])
+    large, small = json.loads(done.stdout)["benchmarks"]
+    ours, whole, chunked = large["timings"]
+    assert large["work"] == "9-8-1 Tanh, float32, 300 rows"
+    assert "fused" in large["setting"]
     assert whole["ratio"] == pytest.approx(whole["median_seconds"] / ours["median_seconds"])
+    assert "best chunk" in chunked["name"]
+    assert "float64" in small["setting"]
+    assert len(small["timings"]) == 2
 
 
 def test_an_unknown_benchmark_is_wrong_usage():

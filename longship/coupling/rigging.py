@@ -142,7 +142,7 @@ class Rigging:
     def _rig(self, programme: Programme, observed: bool) -> None:
         name, voyage = programme.name, self._voyage
         port = self.entrances[name] = self.ports[name] = self._open_port(programme, observed)
-        if programme.transports:
+        if programme._transports:
             voyage.crew.others.append(comm := self._solvers.Dup())
             every = voyage.options.profile_every
             self.entrances[name] = TransportPort(

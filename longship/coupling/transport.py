@@ -45,16 +45,17 @@ class TransportPort:
     ) -> None:
         self._claims = claims
         self._port, self._programme, self._profile_every = port, programme, profile_every
-        self._compiled = [Compiled(*item) for item in programme.transports.items()]
+        self._compiled = [Compiled(*item) for item in programme._transports.items()]
         self._peers = Peers(programme.name, comm, voyage)
         self._spares = Spares()
         self._meshes: list[Mesh] = []
         self._equations: list[Equation] = []
         self._new_peers = partial(Peers, programme.name, comm, voyage)
-        declared = repr((programme.name, dict(programme.transports))).encode()
+        declared = repr((programme.name, dict(programme._transports))).encode()
         self._subject = int.from_bytes(hashlib.sha256(declared).digest()[:7])
         self._sums = {
-            name: Counter(dict.fromkeys(("samples", *REPORTED), 0)) for name in programme.transports
+            name: Counter(dict.fromkeys(("samples", *REPORTED), 0))
+            for name in programme._transports
         }
         self._steps = self._committed = 0
         self._pending: PendingStep | None = None

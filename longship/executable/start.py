@@ -146,7 +146,7 @@ def carry_out(orders: Orders, launcher: str | None, logbook: Logbook, heard: lis
 
 
 def _without_transport(programme: Programme) -> Programme:
-    if programme.transports:
+    if programme._transports:
         raise PlanError(
             f"{programme.name}: Field.transport needs a Python driver, which gives it a mesh and "
             "MPI. Declare the coefficients as outputs, and solve the equation in the solver."

@@ -134,7 +134,7 @@ def _note_contract(survey: Survey, programme: Programme) -> None:
         "name": programme.name,
         "inputs": _fields(programme.inputs),
         "outputs": _fields(programme.outputs),
-        "transports": list(programme.transports),
+        "transports": list(programme._transports),
         "bypass": list(map(repr, programme.bypass)),
         "fallback": list(programme.fallback),
     }

@@ -17,7 +17,7 @@ def fingerprint(programme: Programme) -> str:
     declared = (
         programme.name,
         *(list(fields.items()) for fields in (programme.inputs, programme.outputs)),
-        dict(programme.transports),
+        dict(programme._transports),
         programme.bypass,
         dict(programme.fallback),
     )
@@ -54,6 +54,6 @@ def _place(fields: Mapping[str, Field], joined: Joined, first_tensor: int) -> li
         column = 0
         for name in names:
             field = fields[name]
-            placed[name] = FieldSpec(name, field.width, tensor, column, field.columns())
+            placed[name] = FieldSpec(name, field.width, tensor, column, field._columns())
             column += field.width
     return [placed[name] for name in fields]

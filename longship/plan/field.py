@@ -39,7 +39,7 @@ class Field:
         object.__setattr__(self, "width", int(self.width))
         if self.scale is not None:
             object.__setattr__(self, "scale", as_scale(self.scale))
-            self.scale.columns(self.width)
+            self.scale._columns(self.width)
         if self.bounds is not None:
             object.__setattr__(self, "bounds", self._checked_bounds())
 
@@ -53,7 +53,7 @@ class Field:
             raise PlanError(f"bounds must be (low, high) with low <= high, not {self.bounds!r}")
         return tuple(lows.tolist()), tuple(highs.tolist())
 
-    def columns(self) -> dict[str, Any]:
+    def _columns(self) -> dict[str, Any]:
         """Scaling and bounds as the C core takes them: one number a component."""
         low, high = self.bounds or (-math.inf, math.inf)
-        return {"low": low, "high": high, **(self.scale or Scale()).columns(self.width)}
+        return {"low": low, "high": high, **(self.scale or Scale())._columns(self.width)}

@@ -30,7 +30,7 @@ class Programme:
     model: Any
     inputs: Mapping[str, Field]
     outputs: Mapping[str, Field]  # the model's
-    transports: Mapping[str, Transport]  # the outputs that come from an equation
+    _transports: Mapping[str, Transport]  # the outputs that come from an equation
     backend: str
     bypass: tuple[Bypass, ...]
     fallback: Fills
@@ -79,7 +79,7 @@ class Programme:
             model=model,
             inputs=read,
             outputs=written,
-            transports=MappingProxyType(transports),
+            _transports=MappingProxyType(transports),
             backend=backend,
             bypass=rules,
             fallback=MappingProxyType(fills),
@@ -102,7 +102,7 @@ class Programme:
     def __getstate__(self) -> dict[str, Any]:
         """The arguments that make it again."""
         state = {**vars(self), "inputs": dict(self.inputs), "fallback": dict(self.fallback)}
-        state["outputs"] = {**self.outputs, **state.pop("transports")}
+        state["outputs"] = {**self.outputs, **state.pop("_transports")}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

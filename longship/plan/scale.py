@@ -112,7 +112,7 @@ class Scale:
             _inner_offset=_finite((offset - centre * factor) * inner + inner_offset, "the offset"),
         )
 
-    def columns(self, width: int) -> dict[str, Any]:
+    def _columns(self, width: int) -> dict[str, Any]:
         """The parameters by name, one value a component."""
         numbers = {
             item.name[1:]: per_component(getattr(self, item.name), width, "the scale")

@@ -79,7 +79,7 @@ class OutStream(Generic[_Value]):
         if last is not None and (type(stamp) is not type(last) or stamp <= last):
             raise LongshipError(f"the stream {name} cannot take {_told(stamp)} after {_told(last)}")
         try:
-            body = _encoded(self._port.type.convert(value))
+            body = _encoded(self._port.type._convert(value))
         except Mismatch as mismatch:
             raise LongshipError(f"the value for the stream {name} {mismatch}") from None
         self._last, size = stamp, len(body) + _OVERHEAD
@@ -158,7 +158,7 @@ class InStream(Generic[_Value]):
         with suppress(ValueError):  # rows of different lengths, or a port that takes no fractions
             low, high = np.asanyarray(before), np.asanyarray(after)
             if low.shape == high.shape and {low.dtype.kind, high.dtype.kind} <= set("iufc"):
-                mixed: _Value = self._port.type.convert(((1 - share) * low + share * high)[()])
+                mixed: _Value = self._port.type._convert(((1 - share) * low + share * high)[()])
                 return mixed
         raise LongshipError(
             f"the stream {self._port.name} cannot be interpolated, which takes numbers or arrays "
@@ -186,7 +186,7 @@ class InStream(Generic[_Value]):
 
     def _value(self, body: bytes) -> _Value:
         try:
-            converted: _Value = self._port.type.convert(_decoded(body))
+            converted: _Value = self._port.type._convert(_decoded(body))
         except Mismatch as mismatch:
             raise LongshipError(f"a value of the stream {self._port.name} {mismatch}") from None
         return converted

@@ -184,8 +184,8 @@ def test_a_transport_comes_back_exactly(tmp_path):
     programme = Programme("p", Table(AXES, VALUES), {"x": 2}, {"y": 1, "k": k})
     programme.save(tmp_path / "p.h5")
     loaded = Programme.load(tmp_path / "p.h5")
-    assert loaded.transports == {"k": k}
-    assert list(loaded.transports["k"].terms) == list(terms)
+    assert loaded._transports == {"k": k}
+    assert list(loaded._transports["k"].terms) == list(terms)
 
 
 @pytest.fixture

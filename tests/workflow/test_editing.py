@@ -82,14 +82,14 @@ def test_removal_takes_the_implied_control_and_the_collectors():
     loop = workflow.add(ForEachLoop("loop", int), items=[1, 2])
     inner = loop.add(whole, x=first)
     last = workflow.add(total, xs=inner)
-    assert [len(link.elementary) for link in last["xs"].links] == [2]
+    assert [len(link.elementary) for link in last["xs"]._links] == [2]
     assert Drive(workflow).finish()["total"] == {"result": 2}
 
     workflow.unlink(inner, last["xs"])
     assert not loop._collectors
     workflow.link(last, loop)  # which was a cycle
     workflow.remove(loop)
-    assert not (first["result"].links or first._successors or last._successors)
+    assert not (first["result"]._links or first._successors or last._successors)
     assert errors(workflow)[0].endswith("total.xs is never set. Link it, or give it a value.")
     workflow.add(loop)
     assert Drive(workflow, check=False).finish()["loop.whole"] == {"result": 1}

@@ -53,9 +53,9 @@ BOX = TypeCode.objref("box", TypeCode.objref("solid", SHAPE))
 )
 def test_conversions_go_one_way(narrow, wide):
     narrow, wide = TypeCode.of(narrow), TypeCode.of(wide)
-    assert wide.accepts(narrow)
-    assert not narrow.accepts(wide)
-    assert narrow.accepts(TypeCode.of(Any))
+    assert wide._accepts(narrow)
+    assert not narrow._accepts(wide)
+    assert narrow._accepts(TypeCode.of(Any))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_conversions_go_one_way(narrow, wide):
     ],
 )
 def test_a_value_takes_its_ports_type(annotation, given, expected):
-    assert repr(TypeCode.of(annotation).convert(given)) == repr(expected)
+    assert repr(TypeCode.of(annotation)._convert(given)) == repr(expected)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_value_takes_its_ports_type(annotation, given, expected):
 )
 def test_a_wrong_value_is_told_with_its_place(annotation, given, message):
     with pytest.raises(Mismatch, match=message):
-        TypeCode.of(annotation).convert(given)
+        TypeCode.of(annotation)._convert(given)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_wrong_value_is_told_with_its_place(annotation, given, message):
     ],
 )
 def test_text_is_read_as_its_port_asks(annotation, text, expected):
-    assert repr(TypeCode.of(annotation).parse(text)) == repr(expected)
+    assert repr(TypeCode.of(annotation)._parse(text)) == repr(expected)
 
 
 def test_annotations_become_ports():

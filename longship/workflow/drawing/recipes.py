@@ -28,7 +28,7 @@ def arrows_of(
         yield from (Arrow(source, shape(name, "circle")) for name in event.ingredients)
         if event.at_start:
             ports = (recipe.inputs[name] for name in event.ingredients)
-            yield from (Arrow(end(port), source) for port in ports if port.links)
+            yield from (Arrow(end(port), source) for port in ports if port._links)
     for name, interaction in recipe._interactions.items():
         for ingredient in interaction.takes:
             note = "optional" * (ingredient in interaction.optional)

@@ -30,8 +30,8 @@ def problems_of(root: ComposedNode) -> list[Problem]:
         for port in node.inputs.values():
             found += _input_problems(port)
         for stream in node.streams.values():
-            if isinstance(stream, InStreamPort) and len(stream.links) != 1:
-                message = f"the stream {stream.path} has {len(stream.links)} writers. Link one."
+            if isinstance(stream, InStreamPort) and len(stream._links) != 1:
+                message = f"the stream {stream.path} has {len(stream._links)} writers. Link one."
                 found.append(Problem(message, node._origin))
     for gang in dict.fromkeys(gangs_of(root).values()):
         found += _gang_problems(gang)
@@ -40,7 +40,7 @@ def problems_of(root: ComposedNode) -> list[Problem]:
 
 def overriding_link(port: InPort) -> Link | None:
     """One that always writes first, so that the port's own value is never read."""
-    forward = [link for link in port.links if _runs_forward(link)]
+    forward = [link for link in port._links if _runs_forward(link)]
     if forward and not _case_left_out([_cases_around(link) for link in forward]):
         return forward[0]
     return None
@@ -52,7 +52,7 @@ def _strategy_problems(node: Node) -> Iterator[Problem]:
         message = "has FireEvent, which is for the interactions of a recipe. Use Retry or Block."
         yield Problem(f"{node.path} {message}", node._origin)
     inside = set(node._walk()) if isinstance(resort, Block) else set()
-    for link in (link for each in inside for port in each._ports() for link in port.links):
+    for link in (link for each in inside for port in each._ports() for link in port._links):
         is_stream = link.each_turn or isinstance(link.target, InStreamPort)
         if is_stream and link.scope not in inside:
             message = f"cannot run again without the other end of the stream {link}"
@@ -63,7 +63,7 @@ def _strategy_problems(node: Node) -> Iterator[Problem]:
 def _input_problems(port: InPort) -> Iterator[Problem]:
     origin, forward, others = port.node._origin, [], []
     is_set = not port._inward and (port._value is not UNSET or port._optional)
-    for link in port.links:
+    for link in port._links:
         if mistake := _misplaced(link):
             yield Problem(f"{link} {mistake}", link.origin)
             is_set = True  # one message is enough
@@ -85,9 +85,9 @@ def _input_problems(port: InPort) -> Iterator[Problem]:
             is_set = True
 
     if isinstance(port.node, WhileLoop):
-        if not any(link.scope is port.node for link in port.links):
+        if not any(link.scope is port.node for link in port._links):
             yield Problem(f"{port.path} is not fed from the body, so it never changes", origin)
-        if port._value is False and all(link.scope is port.node for link in port.links):
+        if port._value is False and all(link.scope is port.node for link in port._links):
             message = "has a first turn, unless its condition is linked from outside"
             yield Problem(f"{port.node.path} {message}", origin, is_error=False)
     elif is_set:
@@ -178,7 +178,7 @@ def _gang_problems(gang: Gang) -> Iterator[Problem]:
         link
         for node in members
         for port in node.streams.values()
-        for link in port.links
+        for link in port._links
         if port is link.target
     ):
         between = scopes_below(link.scope, link.source) + scopes_below(link.scope, link.target)

@@ -47,7 +47,7 @@ class ComposedNode(Node):
             raise PlanError(f"{node.path} is not a child of {self.path}")
         inside = set(node._walk())
         for port in [port for each in inside for port in each._ports()]:
-            for link in [link for link in port.links if link.scope not in inside]:
+            for link in [link for link in port._links if link.scope not in inside]:
                 links.disconnect(link)
                 link.scope._forget(link.target)
         for other in list(node._successors):
@@ -95,7 +95,7 @@ class ComposedNode(Node):
                 return links.disorder(source, target)
         else:
             start = links.source_port(source)
-            for link in links.target_port(target).links:
+            for link in links.target_port(target)._links:
                 if link.source is start:
                     return links.disconnect(link)
         raise PlanError(f"there is no link from {source.path} to {target.path}")
@@ -139,7 +139,7 @@ class ComposedNode(Node):
         for node in self._walk():
             for port in *node.inputs.values(), *node.streams.values():
                 if isinstance(port, InPort | InStreamPort):
-                    yield from port.links
+                    yield from port._links
 
     def _forget(self, target: Port) -> None:
         """A node that fed this port has been removed."""

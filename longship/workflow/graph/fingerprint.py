@@ -86,7 +86,7 @@ def _parts(node: Node) -> list[object]:
         return f"{link} {link.each_turn} {link.interpolation}"
 
     ports = [
-        (port.name, repr(port.type), list(map(of_link, port.links)), _value_of(port))
+        (port.name, repr(port.type), list(map(of_link, port._links)), _value_of(port))
         for port in node._ports()
     ]
     order = [other.name for other in node._successors]

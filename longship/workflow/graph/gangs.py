@@ -14,12 +14,12 @@ class Gang:
 def gangs_of(root: ComposedNode) -> dict[Node, Gang]:
     gangs: dict[Node, Gang] = {}
     for node in root._walk():
-        if node in gangs or not any(port.links for port in node.streams.values()):
+        if node in gangs or not any(port._links for port in node.streams.values()):
             continue
         assert isinstance(node, ElementaryNode)
         gang = gangs[node] = Gang([node])
         for member in gang.members:
-            for link in (link for port in member.streams.values() for link in port.links):
+            for link in (link for port in member.streams.values() for link in port._links):
                 for other in link.source.node, link.target.node:
                     if other not in gangs and isinstance(other, ElementaryNode):
                         gangs[other] = gang

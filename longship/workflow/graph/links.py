@@ -101,7 +101,7 @@ def connect(
 ) -> Link:
     """Changes nothing if it raises. With an `owner`, both ends must be in its scope."""
     link = _place(owner, source, target)
-    if any(other.source is source for other in target.links):
+    if any(other.source is source for other in target._links):
         raise PlanError(f"{link} is there already")
     is_stream = isinstance(source, OutStreamPort)
     if is_stream != isinstance(target, InStreamPort):
@@ -117,14 +117,14 @@ def connect(
         raise PlanError(f"{link} is no stream, so it has no interpolation or capacity")
     else:
         _lower(link, control)
-    source.links.append(link)
-    target.links.append(link)
+    source._links.append(link)
+    target._links.append(link)
     return link
 
 
 def disconnect(link: Link) -> None:
-    link.source.links.remove(link)
-    link.target.links.remove(link)
+    link.source._links.remove(link)
+    link.target._links.remove(link)
     for hop in reversed(link.elementary):
         hop.target._feeds.remove(hop)
         if hop.target is not link.target and not hop.target._feeds:
@@ -152,7 +152,7 @@ def _place(owner: "ComposedNode | None", source: Port, target: Port) -> Link:
 
 
 def _check_types(link: Link, arriving: TypeCode) -> None:
-    if not link.target.type.accepts(arriving):
+    if not link.target.type._accepts(arriving):
         raise PlanError(f"{link}: {arriving!r} does not convert to {link.target.type!r}")
 
 

@@ -136,7 +136,7 @@ class BranchingLoop(ComposedNode):
 
     def _forget(self, target: Port) -> None:
         is_collected = target.node is self and target in self._collectors
-        if is_collected and not (target.links or self.outputs[target.name].links):
+        if is_collected and not (target._links or self.outputs[target.name]._links):
             self._drop_collector(self.inputs.pop(target.name))
             del self.outputs[target.name]
 

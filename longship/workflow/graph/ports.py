@@ -21,7 +21,7 @@ class Part:
 class Port(Part):
     def __init__(self, node: "Node", name: str, type: object, *, inward: bool = False) -> None:
         self.node, self.name, self.type = node, name, TypeCode.of(type)
-        self.links: list[Link] = []
+        self._links: list[Link] = []
         self._inward = inward  # a composed node's own port that faces its children
 
     @property
@@ -53,7 +53,7 @@ class InPort(Port):
                 "output to an input of its own, or use a ForEachLoop's `collect`."
             )
         try:
-            self._value = self.type.convert(value)
+            self._value = self.type._convert(value)
         except Mismatch as mismatch:
             raise PlanError(f"the value for {self.path} {mismatch}") from None
 

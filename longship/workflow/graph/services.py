@@ -96,7 +96,7 @@ class Command(ServiceNode):
         if not all(isinstance(text, str) for pair in self.env.items() for text in pair):
             raise PlanError(f"{self.name}: the names and values of `env` must be strings")
         self._declare(inputs, outputs)
-        if any(port.type.python in (InStream, OutStream) for port in self._ports()):
+        if any(port.type._python in (InStream, OutStream) for port in self._ports()):
             raise PlanError(f"{self.name}: only a function or a method can have a stream")
 
     def _essence(self) -> tuple[object, ...]:

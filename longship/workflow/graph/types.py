@@ -34,7 +34,7 @@ class TypeCode:
     element: "TypeCode | None" = None
     members: "tuple[tuple[str, TypeCode], ...]" = ()
     bases: "tuple[TypeCode, ...]" = ()
-    python: type | None = None
+    _python: type | None = None
 
     @staticmethod
     def of(annotation: object) -> "TypeCode":
@@ -71,29 +71,29 @@ class TypeCode:
             return self.name or self.kind
         return f"{self.kind} of {self.element!r}"
 
-    def accepts(self, other: "TypeCode") -> bool:
+    def _accepts(self, other: "TypeCode") -> bool:
         """Whether a port of this type may be fed by one of the other."""
         if self == other or "any" in (self.kind, other.kind):
             return True
         if self.kind == "optional" and self.element:
             inner = other.element if other.kind == "optional" else None
-            return self.element.accepts(inner or other)
+            return self.element._accepts(inner or other)
         if self.kind in _ORDERED and other.kind in _ORDERED and self.element and other.element:
-            return self.element.accepts(other.element)
-        if self.kind in _ORDERED and other.python:
-            return issubclass(other.python, tuple | range)
+            return self.element._accepts(other.element)
+        if self.kind in _ORDERED and other._python:
+            return issubclass(other._python, tuple | range)
         if self.kind == other.kind == "struct":
             theirs = dict(other.members)
             return len(theirs) == len(self.members) and all(
-                name in theirs and code.accepts(theirs[name]) for name, code in self.members
+                name in theirs and code._accepts(theirs[name]) for name, code in self.members
             )
-        if self.python and (theirs_class := other.python or _CLASSES.get(other.kind)):
-            return issubclass(theirs_class, self.python)
-        if self.kind == "struct" and other.python:
-            return issubclass(other.python, Mapping)
-        return (other.kind, self.kind) in _WIDENINGS or any(map(self.accepts, other.bases))
+        if self._python and (theirs_class := other._python or _CLASSES.get(other.kind)):
+            return issubclass(theirs_class, self._python)
+        if self.kind == "struct" and other._python:
+            return issubclass(other._python, Mapping)
+        return (other.kind, self.kind) in _WIDENINGS or any(map(self._accepts, other.bases))
 
-    def convert(self, value: Any) -> Any:
+    def _convert(self, value: Any) -> Any:
         """The value as this type has it. Raises Mismatch."""
         kind, element = self.kind, self.element
         if kind == "any" or type(value) is _EXACT.get(kind):
@@ -110,14 +110,14 @@ class TypeCode:
                 raise Mismatch("is too large for a double") from None
         if kind == "string" and isinstance(value, str):
             return value
-        if kind == "objref" and self.python is Path and isinstance(value, str):
+        if kind == "objref" and self._python is Path and isinstance(value, str):
             return Path(value)
-        if self.python is tuple and isinstance(value, list):  # as JSON has it
+        if self._python is tuple and isinstance(value, list):  # as JSON has it
             return tuple(value)
-        if kind == "objref" and isinstance(value, self.python or object):
+        if kind == "objref" and isinstance(value, self._python or object):
             return value
         if kind == "optional" and element:
-            return None if value is None else element.convert(value)
+            return None if value is None else element._convert(value)
         is_ordered = isinstance(value, list | tuple | range) or np.ndim(_if_array(value)) > 0
         if kind == "sequence" and element and is_ordered:
             return [element._part(item, index) for index, item in enumerate(value)]
@@ -129,12 +129,12 @@ class TypeCode:
             return {name: code._part(value[name], name) for name, code in self.members}
         raise Mismatch(f"is {reprlib.repr(value)} ({type(value).__name__}), not {self!r}")
 
-    def parse(self, text: str) -> Any:
+    def _parse(self, text: str) -> Any:
         """The value that a user means by this text. Raises Mismatch."""
-        if self.kind == "string" or self.python is Path:
-            return self.convert(text)
+        if self.kind == "string" or self._python is Path:
+            return self._convert(text)
         if self.kind == "optional" and self.element:
-            return None if text.lower() in ("none", "null") else self.element.parse(text)
+            return None if text.lower() in ("none", "null") else self.element._parse(text)
         try:
             if self.kind == "bool":
                 return _TRUTHS[text.strip().lower()]
@@ -146,11 +146,11 @@ class TypeCode:
                 return text
             remedy = "" if self.kind in _EXACT else ". Write it as JSON"
             raise Mismatch(f"is {reprlib.repr(text)}, not {self!r}{remedy}") from None
-        return self.convert(value)
+        return self._convert(value)
 
     def _part(self, value: Any, key: int | str) -> Any:
         try:
-            return self.convert(value)
+            return self._convert(value)
         except Mismatch as mismatch:
             raise Mismatch(f"at [{key!r}] {mismatch}") from None
 
@@ -173,7 +173,9 @@ def checked_values(
     checked = {}
     for name, type in types.items():
         try:
-            checked[name] = type.parse(texts[name]) if name in texts else type.convert(values[name])
+            checked[name] = (
+                type._parse(texts[name]) if name in texts else type._convert(values[name])
+            )
         except Mismatch as mismatch:
             raise PlanError(f"for {owner}, {name} {mismatch}") from None
     return checked
@@ -191,7 +193,7 @@ def _as_array(value: Any, element: TypeCode) -> Any:
     held = {"b": BOOL, "i": INT, "u": INT, "f": DOUBLE}.get(array.dtype.kind)
     if element in (held, ANY):
         return array
-    if element.kind in _EXACT and (not array.size or (held and element.accepts(held))):
+    if element.kind in _EXACT and (not array.size or (held and element._accepts(held))):
         return array.astype(_EXACT[element.kind])
     raise Mismatch(f"is an array of {array.dtype}, not of {element!r}")
 
@@ -229,7 +231,7 @@ def _translate(annotation: Any) -> TypeCode:
         return next((code for base, code in _PLAIN.items() if issubclass(origin, base)), ANY)
     if getattr(origin, "_is_protocol", False):  # which isinstance may refuse
         return ANY
-    return TypeCode("objref", origin.__name__, python=origin)
+    return TypeCode("objref", origin.__name__, _python=origin)
 
 
 def _is_typing(annotation: object) -> bool:

@@ -112,6 +112,6 @@ class Workflow(Bloc):
             return
         port = self._port_named(name)
         try:
-            port.set(port.type.parse(text))
+            port.set(port.type._parse(text))
         except Mismatch as mismatch:
             raise PlanError(f"the input {name} {mismatch}") from None

@@ -36,7 +36,7 @@ class Elementary(Activation[ElementaryNode]):
                     inputs[name] = value
                 continue
             try:
-                inputs[name] = port.type.convert(taken[name])
+                inputs[name] = port.type._convert(taken[name])
             except Mismatch as mismatch:
                 raise Unfit(f"the input {name} {mismatch}") from None
         container: Hashable = None

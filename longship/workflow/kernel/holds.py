@@ -113,7 +113,7 @@ def _outputs_of(node: Node) -> dict[str, OutPort]:
     ports = {name: port for name, port in node.outputs.items() if not port._inward}
     inside = dict.fromkeys(node._walk())
     for port in (port for each in inside if each is not node for port in each.outputs.values()):
-        for link in (link for link in port.links if link.scope not in inside):
+        for link in (link for link in port._links if link.scope not in inside):
             last = [hop.source for hop in link.elementary if hop.source.node in inside][-1]
             ports[last.path.removeprefix(f"{node.path}.")] = last
     return ports

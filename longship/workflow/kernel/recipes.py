@@ -69,7 +69,7 @@ class RecipeRun(Activation[Recipe]):
 
     def awaited(self) -> list[str]:
         events = () if self._has_arrived else self.node._events
-        return [each.name for each in events if each.awaited and self.instance.can_fire(each.name)]
+        return [each.name for each in events if each.awaited and self.instance._can_fire(each.name)]
 
     def advance(self) -> None:
         instance = self.instance
@@ -106,7 +106,7 @@ class RecipeRun(Activation[Recipe]):
         for key, value in firing.ingredients.items():
             port = interaction.takes[key]
             try:
-                kernel.write(place.frame, port, port.type.convert(value))
+                kernel.write(place.frame, port, port.type._convert(value))
             except Mismatch as mismatch:
                 kernel.conclude(interaction.node, place, ERROR, f"the ingredient {key} {mismatch}")
                 return kernel.soon(self._ended, firing, place, interaction.node, ERROR)
@@ -175,7 +175,7 @@ class RecipeRun(Activation[Recipe]):
         for name, port in recipe.outputs.items():
             try:
                 if name in known:
-                    kernel.write(self.place.frame, port, port.type.convert(known[name]))
+                    kernel.write(self.place.frame, port, port.type._convert(known[name]))
             except Mismatch as mismatch:
                 return self.end(ERROR, f"the output {name} {mismatch}")
         self.end(DONE)

@@ -108,7 +108,7 @@ class WhileRun(_Turning[WhileLoop]):
         self.turn(0) if self.has_turn(0) else self.run_nothing("the condition is false at once")
 
     def has_turn(self, index: int) -> bool:
-        links = self.node.condition.links
+        links = self.node.condition._links
         feeds = [link.elementary[-1] for link in links if (link.scope is self.node) == (index > 0)]
         try:
             condition = self.place.frame.latest(feeds)

@@ -27,7 +27,7 @@ class Frame:
                         (newest, value), chosen = entry, feed
                     break
                 frame = frame.outer
-        return chosen.target.type.convert(value) if chosen and chosen.converts else value
+        return chosen.target.type._convert(value) if chosen and chosen.converts else value
 
     def read(self, port: InPort) -> Any:
         value = self.latest(port._feeds) if port._feeds else UNSET

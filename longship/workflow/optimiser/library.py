@@ -194,7 +194,7 @@ class _InLibrary(Algorithm):
         return self.get_out_sample(self.pool.getCurrentId())
 
     def get_out_sample(self, id: int) -> int:
-        return self._lend(("out", id), lambda: self._types[1].convert(self.pool.getOutSample(id)))
+        return self._lend(("out", id), lambda: self._types[1]._convert(self.pool.getOutSample(id)))
 
     def push_in_sample(self, id: int, sample: Value, priority: int) -> None:
         self.pool.pushInSample(id, from_c(sample), priority)

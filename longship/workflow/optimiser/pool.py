@@ -53,7 +53,7 @@ class Pool:
             raise LongshipError(f"a priority is a whole number from 0 to 255, not {priority!r}")
         try:
             # An algorithm may go on to change its array in place.
-            self._inputs[int(id)] = value = deepcopy(self._type.convert(inSample))
+            self._inputs[int(id)] = value = deepcopy(self._type._convert(inSample))
         except Mismatch as mismatch:
             raise LongshipError(f"sample {id} {mismatch}") from None
         self._pushed.append((int(id), int(priority), value))

@@ -59,7 +59,7 @@ class Session:
         result = self._algorithm.getAlgoResult()
         self._algorithm.finish()
         try:
-            return self._loop.algoResult.type.convert(result)
+            return self._loop.algoResult.type._convert(result)
         except Mismatch as mismatch:
             raise Mismatch(
                 f"the value of getAlgoResult {mismatch}. Give one of the type that "

@@ -180,7 +180,7 @@ def _unmet(
     if ingredient not in providers:
         yield f"nothing provides the ingredient {ingredient!r}. There are {listed(providers)}."
     for provider, given in providers.get(ingredient, ()):
-        if not type.accepts(given):
+        if not type._accepts(given):
             yield f"{ingredient!r} must be {type!r}, but {provider} provides {given!r}"
 
 

@@ -42,7 +42,7 @@ class RecipeInstance:
         self._automatic = {t.inputs[0]: t for t in compiled.transitions if t.kind not in by_hand}
         self._correlation_ids: set[str] = set()
 
-    def can_fire(self, event: str) -> bool:
+    def _can_fire(self, event: str) -> bool:
         return self._is_enabled(self._sensory[event])
 
     def fire(
@@ -57,7 +57,7 @@ class RecipeInstance:
         values = checked_values(event, self._declared[event], ingredients or {}, {})
         if correlation_id in self._correlation_ids:
             return Answer.ALREADY_RECEIVED
-        if not self.can_fire(event):
+        if not self._can_fire(event):
             return Answer.LIMIT_MET
         if correlation_id is not None:
             self._correlation_ids.add(correlation_id)

@@ -183,7 +183,7 @@ class Recipe(ComposedNode):
         if not self._alone or self.parent is not self._alone:
             raise PlanError(f"{self.path} is a node of {self.parent}. Run its workflow.")
         for name, port in self.inputs.items():
-            if not port.links:
+            if not port._links:
                 self._alone.link(self._alone.input(name, port.type, port._value), port)
         return self._alone
 
@@ -205,7 +205,7 @@ class Recipe(ComposedNode):
                 f"{node.path}: of {listed(targets)}, two feed one input. Take only one."
             )
         for key, port in node.inputs.items():
-            is_free = not (port.links or port._inward) and port not in targets.values()
+            is_free = not (port._links or port._inward) and port not in targets.values()
             if is_free and port._value is UNSET:
                 targets.setdefault(key, port)
         taken = {key: OutPort(self, key, port.type, inward=True) for key, port in targets.items()}
@@ -267,7 +267,7 @@ class Recipe(ComposedNode):
         ]
         interactions = [
             (
-                {key: repr(port.links) for key, port in i.provides.items()},
+                {key: repr(port._links) for key, port in i.provides.items()},
                 i.fires,
                 i.requires,
                 i.max_count,

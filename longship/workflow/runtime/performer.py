@@ -119,7 +119,7 @@ def _checked(node: ElementaryNode, given: dict[str, Any]) -> dict[str, Any]:
         if name not in given:
             raise Mismatch(f"it gave no value for the output {name}")
         try:
-            outputs[name] = port.type.convert(given[name])
+            outputs[name] = port.type._convert(given[name])
         except Mismatch as mismatch:
             raise Mismatch(f"the output {name} {mismatch}") from None
     return outputs

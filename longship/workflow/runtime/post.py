@@ -29,7 +29,7 @@ class Post:
         self.turn = threading.Lock()
         self.streams: dict[str, Any] = {}
         for name, port in node.streams.items():
-            ends = [self._end_of(link, node) for link in port.links]
+            ends = [self._end_of(link, node) for link in port._links]
             if isinstance(port, InStreamPort):
                 self.streams[name] = InStream(port, ends[0], self)
             else:

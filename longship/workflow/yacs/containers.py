@@ -53,9 +53,9 @@ class Containers:
             if (key, text) in (("type", "multi"), ("container_kind", "HPSalome")):
                 is_shared = False
             elif key == "attached_on_cloning":
-                is_attached = scalar(each.line, key, text, BOOL.parse)
+                is_attached = scalar(each.line, key, text, BOOL._parse)
             elif key == "nb_parallel_procs":
-                cores = max(1, scalar(each.line, key, text, INT.parse))
+                cores = max(1, scalar(each.line, key, text, INT._parse))
             elif key == "workingdir" and text != "$TEMPDIR":
                 folder = os.path.abspath(text)
             elif key in ("name", "hostname", "workingdir") and text != "localhost":

@@ -77,7 +77,7 @@ class Builder:
     def _add_case(self, switch: Switch, case: Element) -> None:
         if case.tag == "default":
             return self._add(switch, self._only_node(case), switch.default, "default_")
-        number = scalar(case.line, "the id of a case", case.need("id"), INT.parse)
+        number = scalar(case.line, "the id of a case", case.need("id"), INT._parse)
         self._add(switch, self._only_node(case), partial(switch.case, number), f"p{number}_")
 
     def _only_node(self, holder: Element) -> Element:
@@ -128,7 +128,7 @@ class Builder:
             text, port = source.attributes.get(attribute), node.inputs.get(name)
             if isinstance(node, ComposedNode) and port and text is not None:
                 with self._findings.at(source):
-                    port.set(scalar(source.line, attribute, text, INT.parse))
+                    port.set(scalar(source.line, attribute, text, INT._parse))
                     continue
                 self._wiring.excuse(port)
         for parameter in source.all("parameter") if source.tag == "datanode" else ():

@@ -77,16 +77,16 @@ class _Box:
         self._value = value
 
     def getBoolValue(self) -> Any:
-        return BOOL.convert(self._value)
+        return BOOL._convert(self._value)
 
     def getIntValue(self) -> Any:
-        return INT.convert(self._value)
+        return INT._convert(self._value)
 
     def getDoubleValue(self) -> Any:
-        return DOUBLE.convert(self._value)
+        return DOUBLE._convert(self._value)
 
     def getStringValue(self) -> Any:
-        return STRING.convert("" if self._value is None else self._value)
+        return STRING._convert("" if self._value is None else self._value)
 
     def getPyObj(self) -> Any:
         return self._value

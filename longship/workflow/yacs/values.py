@@ -44,7 +44,7 @@ def value_of(value: Element, type: TypeCode) -> Any:
         return inner.text
     if inner.tag == "objref":
         return _unpickled(inner) if type == ANY else inner.text.strip()
-    return scalar(inner.line, f"<{inner.tag}>", inner.text, _SCALARS[inner.tag].parse)
+    return scalar(inner.line, f"<{inner.tag}>", inner.text, _SCALARS[inner.tag]._parse)
 
 
 def scalar(line: int, title: str, text: str, parse: Callable[[str], Any]) -> Any:

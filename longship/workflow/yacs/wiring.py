@@ -56,7 +56,7 @@ class Wiring:
             expect(("control",), ("fromnode", "fromport", "tonode", "toport", "property"))
             control, text = False, element.attributes.get("control", "true")
             with self._findings.at(element):
-                control = scalar(element.line, "control", text, BOOL.parse)
+                control = scalar(element.line, "control", text, BOOL._parse)
             later = self._in_loops if scope._is_sequential else self._ordering
             steps = later if control else self._unordered
             steps.append((element, partial(self._link, scope, element, control)))
@@ -156,7 +156,7 @@ class Wiring:
         target = self._port(scope, element, InPort)
         if not source:
             return self.excuse(target)
-        if any(link.source is source for link in target.links):
+        if any(link.source is source for link in target._links):
             self._findings.warn(element, f"{source.path} -> {target.path} is there already")
             return
         try:
@@ -175,7 +175,7 @@ class Wiring:
 
     def _set(self, port: InPort, holder: Element) -> None:
         # SALOME also saves the last value of a port that is linked.
-        is_needless = port.links or port.path in self._overridden
+        is_needless = port._links or port.path in self._overridden
         try:
             with suppress(*[Encoded] * bool(is_needless)):
                 port.set(value_of(holder.one("value"), port.type))

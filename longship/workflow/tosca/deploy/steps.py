@@ -74,7 +74,7 @@ class Evaluation(Step):
         for name, port in self.outputs.items():
             value = plain(values[name])
             try:
-                outputs[name] = as_text(value) if port.type == STRING else port.type.convert(value)
+                outputs[name] = as_text(value) if port.type == STRING else port.type._convert(value)
             except Mismatch as mismatch:
                 raise PlanError(f"the output {name} {mismatch}") from None
         return outputs

@@ -83,7 +83,7 @@ class Task(Step):
     def _outputs_in(self, returned: Any) -> dict[str, Any]:
         only = self.promised[0] if len(self.promised) == 1 else None
         if isinstance(returned, Mapping) and (not only or only in returned):
-            is_read = RESULT in self.outputs and self.outputs[RESULT].links
+            is_read = RESULT in self.outputs and self.outputs[RESULT]._links
             is_whole = is_read or returned.keys().isdisjoint(self.outputs)
             return {RESULT: returned, **returned} if is_whole else dict(returned)
         return {} if returned is None else {only or RESULT: returned}

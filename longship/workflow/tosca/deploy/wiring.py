@@ -75,7 +75,7 @@ class Wiring:
             node.offer(name)
         source: OutPort = node.outputs[name]
         for port in step.inputs.values():
-            if port.links[0].source is source:
+            if port._links[0].source is source:
                 return port.name
         while name in step.inputs:
             name += "'"

@@ -22,12 +22,19 @@ MAX_WIDTH = 1 << 20
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """`activation(x @ weights + bias)`, or `activation(x * weights + bias)` with 1-D weights."""
+    """`activation(x @ weights + bias)`, or `activation(x * weights + bias)` with 1-D weights.
+
+    x is the result of the layer before, unless `skips` or `first` say otherwise. The network's
+    input counts as the result before the first layer, which reads all of it.
+    """
 
     weights: NDArray[Any]  # (inputs, outputs), or (outputs,)
     bias: NDArray[Any]  # (outputs,)
     activation: Activation = "none"
     alpha: float = 0.0  # of leaky_relu and elu
+    skips: int = 0  # x is from this many results further back
+    first: int | None = None  # x is the part of that result which starts at this column
+    adds: int = 0  # with 1-D weights, the result this far back is added before the activation
 
 
 def available_kernels() -> tuple[str, ...]:
@@ -67,6 +74,7 @@ def dense_backend(
         entry.elementwise = layer.weights.ndim == 1
         entry.activation = getattr(lib, f"LS_ACTIVATION_{layer.activation.upper()}")
         entry.alpha = layer.alpha
+        entry.skips, entry.first, entry.adds = layer.skips, layer.first or 0, layer.adds
 
     struct = ffi.new("ls_backend *")
     if error := lib.ls_dense_create(
@@ -104,12 +112,26 @@ def _check_layers(layers: Sequence[Layer]) -> None:
             raise PlanError(
                 f"Layer {index} has {shape[-1]} outputs but a bias of shape {layer.bias.shape}."
             )
-        if index and (given := layers[index - 1].weights.shape[-1]) != shape[0]:
-            raise PlanError(
-                f"Layer {index} takes {shape[0]} inputs, but layer {index - 1} gives {given}."
-            )
+        _check_operands(layers, index)
         if layer.activation not in get_args(Activation):
             raise PlanError(
                 f"Layer {index} has the unknown activation {layer.activation!r}. "
                 f"Use one of: {', '.join(get_args(Activation))}."
             )
+
+
+def _check_operands(layers: Sequence[Layer], index: int) -> None:
+    def width(back: int) -> int:
+        if not 1 <= back <= index + 1:
+            raise PlanError(f"Layer {index} reads a result that does not come before it.")
+        return layers[index - back].bias.size if back <= index else len(layers[0].weights)
+
+    layer = layers[index]
+    taken, given = len(layer.weights), width(layer.skips + 1)
+    if not (taken == given if layer.first is None else 0 <= layer.first <= given - taken):
+        raise PlanError(
+            f"Layer {index} takes {taken} inputs, "
+            f"but layer {index - 1 - layer.skips} gives {given}."
+        )
+    if layer.adds and layer.weights.shape != (width(layer.adds),):
+        raise PlanError(f"Layer {index} must be elementwise, and as wide as the result it adds.")

@@ -8,7 +8,7 @@
 /* The kernel builds that this CPU can run, best first. NULL past the last. */
 const char *ls_dense_kernel_name(size_t index);
 
-/* Copies the layers, whose widths must chain. Returns 0, ENOTSUP for a kernel that is not named
+/* Copies the layers, whose widths must fit. Returns 0, ENOTSUP for a kernel that is not named
  * above, or ENOMEM. The caller ends with backend->destroy(backend->model). */
 int ls_dense_create(ls_backend *backend, const ls_layer *layers, size_t count, ls_dtype dtype,
                     const char *kernel_name);

@@ -17,7 +17,10 @@ typedef enum {
     LS_ACTIVATION_SOFTPLUS
 } ls_activation;
 
-/* activation(x @ weights + bias), or activation(x * weights + bias) if elementwise. */
+/* activation(x @ weights + bias), or activation(x * weights + bias) if elementwise.
+ *
+ * x is the result of the layer before, unless `skips` or `first` say otherwise. The network's
+ * input counts as the result before the first layer, which reads all of it. */
 typedef struct {
     uint32_t inputs, outputs;
     int elementwise;
@@ -25,6 +28,11 @@ typedef struct {
     double alpha;        /* of leaky ReLU and ELU */
     const void *weights; /* row-major (inputs, outputs), or (outputs), in the network's type */
     const void *bias;    /* (outputs) */
+    uint32_t skips;      /* x is from this many results further back */
+    uint32_t first;      /* and starts at this column of it */
+    /* Unless 0, an elementwise layer adds the result this many layers back, of its own width,
+     * after the bias and before the activation. */
+    uint32_t adds;
 } ls_layer;
 
 #endif

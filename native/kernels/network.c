@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/placement.h"
+
 enum {
     /* A large product is cut into steps, each with a strip's inputs in L1 and its weights in L2. */
     STEP_INPUT_BYTES = 16 << 10,
@@ -24,10 +26,6 @@ static size_t divide_up(size_t value, size_t divisor) {
     return (value + divisor - 1) / divisor;
 }
 
-static size_t round_up(size_t value, size_t multiple) {
-    return divide_up(value, multiple) * multiple;
-}
-
 static size_t larger(size_t a, size_t b) {
     return a > b ? a : b;
 }
@@ -47,9 +45,9 @@ static const void *copy_parameters(builder *build, const void *array, size_t fir
     return copy;
 }
 
-static int product_applies_activation(const ls_layer *layer) {
-    return !layer->elementwise && (layer->activation == LS_ACTIVATION_RELU ||
-                                   layer->activation == LS_ACTIVATION_LEAKY_RELU);
+static int step_applies_activation(const ls_layer *layer) {
+    return layer->activation == LS_ACTIVATION_RELU ||
+           (layer->activation == LS_ACTIVATION_LEAKY_RELU && !layer->elementwise);
 }
 
 /* Completes `step` with the part of the layer that starts at this input and this output. */
@@ -58,7 +56,7 @@ static void add_product(builder *build, const ls_layer *layer, size_t input, siz
     step.source += input;
     step.target += output;
     if (input == 0) step.bias = copy_parameters(build, layer->bias, output, step.width);
-    if (input + step.depth == layer->inputs && product_applies_activation(layer))
+    if (input + step.depth == layer->inputs && step_applies_activation(layer))
         step.activation = layer->activation;
     step.weights = build->next_parameter;
     for (size_t column = output; column < output + step.width; column += step.group)
@@ -104,36 +102,32 @@ static void add_dense(builder *build, const ls_layer *layer, size_t source, size
         }
 }
 
-static void add_elementwise(builder *build, const ls_layer *layer, size_t target) {
-    ls_step step = {LS_STEP_SCALE, .target = target, .width = layer->outputs};
+static void add_elementwise(builder *build, const ls_layer *layer, ls_step step) {
+    step.kind = layer->adds ? LS_STEP_ADD : LS_STEP_SCALE;
+    step.width = layer->outputs;
     step.weights = copy_parameters(build, layer->weights, 0, layer->outputs);
     step.bias = copy_parameters(build, layer->bias, 0, layer->outputs);
+    if (step_applies_activation(layer)) step.activation = layer->activation;
     add_step(build, step);
 }
 
-/* Dense layers write to two runs of slots in turn. The rest works in place. */
-static void add_layers(ls_network *network, const ls_layer *layers, size_t count) {
-    size_t widest[2] = {network->inputs, 0};
-    for (size_t i = 0, side = 0; i < count; i++) {
-        side ^= !layers[i].elementwise;
-        widest[side] = larger(widest[side], layers[i].outputs);
-    }
-    size_t second_run = round_up(widest[0], LS_SLOT_MULTIPLE), slot = 0;
-    network->slots = second_run + round_up(widest[1], LS_SLOT_MULTIPLE);
-
+static void add_layers(ls_network *network, const ls_layer *layers, size_t count,
+                       const size_t *places) {
     builder build = {network, network->parameters};
-    for (const ls_layer *layer = layers; layer < layers + count; layer++) {
-        if (layer->elementwise) {
-            add_elementwise(&build, layer, slot);
-        } else {
-            add_dense(&build, layer, slot, second_run - slot);
-            slot = second_run - slot;
-        }
-        if (layer->activation != LS_ACTIVATION_NONE && !product_applies_activation(layer))
+    for (size_t i = 0; i < count; i++) {
+        const ls_layer *layer = &layers[i];
+        size_t source = places[i - layer->skips] + layer->first, slot = places[i + 1];
+        size_t addend = places[i + 1 - layer->adds];
+        if (layer->elementwise)
+            add_elementwise(&build, layer,
+                            (ls_step){.source = source, .addend = addend, .target = slot});
+        else
+            add_dense(&build, layer, source, slot);
+        if (layer->activation != LS_ACTIVATION_NONE && !step_applies_activation(layer))
             add_step(&build, (ls_step){LS_STEP_ACTIVATE, .target = slot, .width = layer->outputs,
                                        .activation = layer->activation, .alpha = layer->alpha});
     }
-    network->output_slot = slot;
+    network->output_slot = places[count];
 }
 
 static void size_block(ls_network *network, size_t parameter_bytes) {
@@ -163,11 +157,14 @@ ls_network *ls_network_create(const ls_kernel *kernel, const ls_layer *layers, s
                             .inputs = layers[0].inputs,
                             .outputs = layers[count - 1].outputs,
                             .parameters = malloc(parameter_bytes + LS_PREFETCH_BYTES)};
-    if (!network->parameters) {
-        free(network);
+    size_t *places = ls_place_results(layers, count, &network->slots);
+    if (!network->parameters || !places) {
+        free(places);
+        ls_network_destroy(network);
         return NULL;
     }
-    add_layers(network, layers, count);
+    add_layers(network, layers, count, places);
+    free(places);
     size_block(network, parameter_bytes);
     return network;
 }

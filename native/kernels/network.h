@@ -22,18 +22,20 @@ enum {
 
 typedef enum {
     LS_STEP_MULTIPLY, /* target = source @ weights + bias */
-    LS_STEP_SCALE,    /* target = target * weights + bias, slot by slot */
+    LS_STEP_SCALE,    /* target = source * weights + bias, slot by slot */
+    LS_STEP_ADD,      /* target = (source * weights + bias) + addend, likewise */
     LS_STEP_ACTIVATE  /* target = activation(target) */
 } ls_step_kind;
 
 typedef struct {
     ls_step_kind kind;
-    size_t source, depth;     /* the first slot read by a product, and how many */
+    size_t source, depth;     /* the first slot read, and how many a product reads */
+    size_t addend;            /* the first slot of a skip connection */
     size_t target, width;     /* the first slot written, and how many */
     size_t group;             /* outputs that a product holds in registers at once; divides width */
     const void *weights;      /* of a product: (width / group, depth, group) */
     const void *bias;         /* NULL makes a product add to its target */
-    ls_activation activation; /* a product applies ReLU and leaky ReLU itself */
+    ls_activation activation; /* every step applies ReLU itself, and a product leaky ReLU too */
     double alpha;
 } ls_step;
 
@@ -62,7 +64,7 @@ struct ls_network {
 extern const ls_kernel ls_avx512_float32, ls_avx512_float64, ls_avx2_float32, ls_avx2_float64;
 extern const ls_kernel ls_portable_float32, ls_portable_float64;
 
-/* Copies the layers, whose widths must chain. NULL if memory runs out. */
+/* Copies the layers, whose widths must fit. NULL if memory runs out. */
 ls_network *ls_network_create(const ls_kernel *kernel, const ls_layer *layers, size_t count);
 void ls_network_destroy(ls_network *network);
 

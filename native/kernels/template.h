@@ -3,16 +3,11 @@
 #ifndef LS_TEMPLATE_H
 #define LS_TEMPLATE_H
 
+#include "kernels/elementwise.h"
 #include "kernels/multiply.h"
 #include "kernels/transpose.h"
 
 enum { STRIP_ROWS = LS_STRIP_VECTORS * LANES };
-
-INLINE void scale_slots(const ls_step *step, vector *slots, size_t vectors) {
-    const real *weights = step->weights, *bias = step->bias;
-    for (size_t j = 0; j < step->width; j++, slots += vectors)
-        EACH(v, vectors) slots[v] = multiply_add(slots[v], splat(weights[j]), splat(bias[j]));
-}
 
 INLINE void run_steps(const ls_network *network, strip_run strips, size_t vectors) {
     for (const ls_step *step = network->steps; step < network->steps + network->step_count;
@@ -25,11 +20,11 @@ INLINE void run_steps(const ls_network *network, strip_run strips, size_t vector
             continue;
         }
         for (size_t s = 0; s < strips.count; s++) {
-            vector *target = strips.first + s * strips.stride + step->target * vectors;
-            if (step->kind == LS_STEP_SCALE)
-                scale_slots(step, target, vectors);
+            vector *slots = strips.first + s * strips.stride;
+            if (step->kind == LS_STEP_ACTIVATE)
+                activate(step, slots + step->target * vectors, step->width * vectors);
             else
-                activate(step, target, step->width * vectors);
+                run_elementwise(step, slots, vectors);
         }
     }
 }

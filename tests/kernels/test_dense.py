@@ -168,6 +168,9 @@ def test_a_build_that_cannot_run_is_refused(monkeypatch, name, cause):
         ([Layer(np.ones(dense.MAX_WIDTH + 1), np.ones(1))], "f4", "1 to 1048576"),
         ([Layer(np.ones((2, 3)), np.ones(2))], "f4", "3 outputs but a bias"),
         ([Layer(np.ones((2, 3)), np.ones(3))] * 2, "f4", "takes 2 inputs, but layer 0 gives 3"),
+        ([Layer(np.ones(1), np.ones(1), skips=1)], "f4", "does not come before it"),
+        ([Layer(np.ones(2), np.ones(2), first=1)], "f4", "takes 2 inputs"),
+        ([Layer(np.ones((2, 2)), np.ones(2), adds=1)], "f4", "must be elementwise"),
         ([Layer(np.ones(1), np.ones(1), "mish")], "f4", "unknown activation 'mish'"),
     ],
 )

@@ -151,6 +151,34 @@ static inline void check_networks(const ls_kernel *kernel, const ls_kernel *twin
     check_network(kernel, twin, layers, 3, 4 * kernel->lanes + 1, &seed);
 }
 
+/* Any layer reads any earlier result or a part of it, and adds any other that is as wide. */
+static inline void check_skips(const ls_kernel *kernel, const ls_kernel *twin) {
+    uint64_t seed = 5;
+    for (int trial = 0; trial < 60; trial++) {
+        ls_layer layers[REFERENCE_MAX_LAYERS];
+        uint32_t usual[] = {1 + random_below(&seed, 7), 1 + random_below(&seed, 20)};
+        uint32_t widths[REFERENCE_MAX_LAYERS + 1] = {usual[0]};
+        size_t count = 2 + random_below(&seed, REFERENCE_MAX_LAYERS - 1);
+        for (size_t i = 0; i < count; i++) {
+            uint32_t skips = random_below(&seed, 3) ? 0 : random_below(&seed, i + 1);
+            uint32_t inputs = widths[i - skips], first = 0;
+            if (i && random_below(&seed, 5) == 0) {
+                first = random_below(&seed, inputs);
+                inputs = 1 + random_below(&seed, inputs - first);
+            }
+            int elementwise = random_below(&seed, 2);
+            widths[i + 1] = elementwise ? inputs : usual[random_below(&seed, 2)];
+            layers[i] = random_layer(&seed, kernel->dtype, inputs, widths[i + 1], elementwise);
+            layers[i].skips = skips, layers[i].first = first;
+            for (int tries = 0; elementwise && !layers[i].adds && tries < 3; tries++) {
+                uint32_t back = 1 + random_below(&seed, i + 1);
+                if (widths[i + 1 - back] == inputs) layers[i].adds = back;
+            }
+        }
+        check_network(kernel, twin, layers, count, 1 + random_below(&seed, 100), &seed);
+    }
+}
+
 static inline void activate_values(const ls_kernel *kernel, ls_layer layer, size_t count,
                                    const void *input, void *output) {
     const float float32[] = {1, 0};
@@ -218,6 +246,7 @@ static inline void check_kernel(const char *name, const ls_kernel *kernel, const
         check_limits(kernel, layer);
     }
     check_networks(kernel, twin);
+    check_skips(kernel, twin);
 }
 
 #endif

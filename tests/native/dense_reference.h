@@ -8,7 +8,7 @@
 #include "common/types.h"
 #include "kernels/layer.h"
 
-enum { REFERENCE_MAX_WIDTH = 1024 };
+enum { REFERENCE_MAX_WIDTH = 1024, REFERENCE_MAX_LAYERS = 12 };
 
 static inline double get(const void *array, ls_dtype dtype, size_t index) {
     return dtype == LS_FLOAT32 ? ((const float *)array)[index] : ((const double *)array)[index];
@@ -47,22 +47,26 @@ static inline long double reference_activation(const ls_layer *layer, long doubl
     return x;
 }
 
-/* Replaces one row of inputs with its outputs. */
+/* Replaces one row of inputs with its outputs. Every layer's result is kept apart. */
 static inline void reference_row(const ls_layer *layers, size_t count, ls_dtype dtype,
                                  long double row[REFERENCE_MAX_WIDTH]) {
-    long double next[REFERENCE_MAX_WIDTH];
-    for (const ls_layer *layer = layers; layer < layers + count; layer++) {
+    static long double results[REFERENCE_MAX_LAYERS + 1][REFERENCE_MAX_WIDTH];
+    memcpy(results[0], row, layers[0].inputs * sizeof *row);
+    for (size_t index = 0; index < count; index++) {
+        const ls_layer *layer = &layers[index];
+        const long double *x = results[index - layer->skips] + layer->first;
         for (size_t j = 0; j < layer->outputs; j++) {
             long double sum = get(layer->bias, dtype, j);
             if (layer->elementwise)
-                sum += row[j] * get(layer->weights, dtype, j);
+                sum += x[j] * get(layer->weights, dtype, j);
             else
                 for (size_t i = 0; i < layer->inputs; i++)
-                    sum += row[i] * get(layer->weights, dtype, i * layer->outputs + j);
-            next[j] = reference_activation(layer, sum);
+                    sum += x[i] * get(layer->weights, dtype, i * layer->outputs + j);
+            if (layer->adds) sum += results[index + 1 - layer->adds][j];
+            results[index + 1][j] = reference_activation(layer, sum);
         }
-        memcpy(row, next, layer->outputs * sizeof *row);
     }
+    memcpy(row, results[count], layers[count - 1].outputs * sizeof *row);
 }
 
 #endif

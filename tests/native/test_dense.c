@@ -4,6 +4,7 @@
 
 #include "backends/dense.h"
 #include "dense_checks.h"
+#include "kernels/placement.h"
 
 enum { INPUTS = 9, OUTPUTS = 3, THREADS = 3 };
 
@@ -64,7 +65,21 @@ static void check_builds(ls_dtype dtype) {
     free((void *)layer.weights), free((void *)layer.bias);
 }
 
+static void check_runs_are_used_again(void) {
+    enum { BLOCKS = 1000, WIDTH = 8 };
+    static ls_layer layers[3 * BLOCKS];
+    for (size_t i = 0; i < 3 * BLOCKS; i++)
+        layers[i] = (ls_layer){WIDTH, WIDTH, .elementwise = i % 3 == 2, .adds = i % 3 == 2 ? 3 : 0};
+    size_t slots;
+    free(ls_place_results(layers, 3 * BLOCKS, &slots));
+    CHECK(slots == 3 * WIDTH, "residual blocks take %zu slots", slots);
+    for (size_t i = 0; i < 3 * BLOCKS; i++) layers[i].adds = 0;
+    free(ls_place_results(layers, 3 * BLOCKS, &slots));
+    CHECK(slots == 2 * WIDTH, "a chain takes %zu slots", slots);
+}
+
 int main(void) {
+    check_runs_are_used_again();
     check_builds(LS_FLOAT32);
     check_builds(LS_FLOAT64);
     return 0;

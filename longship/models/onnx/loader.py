@@ -74,14 +74,16 @@ def _fused(network: DenseNetwork, graph: Graph, digest: str) -> LoadedModel:
     layers = network.layers
     widths = [len(layers[0].weights), *(len(x.bias) for x in layers if x.weights.ndim == 2)]
     activations = dict.fromkeys(x.activation for x in layers if x.activation != "none")
+    sums = sum(bool(x.adds) for x in layers)
+    skips = f" with {sums} skip connection{'s' * (sums > 1)}" if sums else ""
     return LoadedModel(
         backend=dense_backend(layers, network.dtype),
         input_fields=(tuple(name for port in network.inputs for name in port.binding.fields),),
         output_fields=(graph.outputs[0].binding.fields,),
         kind="fused",
         reason=(
-            f"a dense network, {'-'.join(map(str, widths))} {', '.join(activations) or 'linear'}, "
-            f"in {network.dtype} on the {chosen_kernel()} kernel"
+            f"a dense network, {'-'.join(map(str, widths))} {', '.join(activations) or 'linear'}"
+            f"{skips}, in {network.dtype} on the {chosen_kernel()} kernel"
         ),
         digest=digest,
         weight_bytes=sum(x.weights.size + x.bias.size for x in layers) * network.dtype.itemsize,

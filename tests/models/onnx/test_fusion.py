@@ -73,10 +73,11 @@ DENSE = {
     "batch norm": lambda g, x: g.op("BatchNormalization", x, B, W[0], W[1], 1 + B**2, epsilon=0.1),
     "scaler": lambda g, x: g.op("ai.onnx.ml.Scaler", x, offset=B, scale=W[0]),
     "regressor": lambda g, x: linear_regressor(g, x, intercepts=B),
+    "skip connection": lambda g, x: g.op("Add", x, g.op("Tanh", x)),
+    "rows as the bias": lambda g, x: g.op("Gemm", x, W, x),
 }
 
 NEAR_MISSES = {
-    "skip connection": lambda g, x: g.op("Add", x, g.op("Tanh", x)),
     "square": lambda g, x: g.op("Mul", x, x),
     "reciprocal": lambda g, x: g.op("Div", B, x),
     "gate on another tensor": lambda g, x: g.op("Mul", x, g.op("Sigmoid", g.op("Mul", x, 1.7))),
@@ -90,7 +91,6 @@ NEAR_MISSES = {
     "prelu by column": lambda g, x: g.op("PRelu", x, B),
     "round trip in float16": lambda g, x: g.op("Cast", g.op("Cast", x, to=10), to=1),
     "weights on the left": lambda g, x: g.op("MatMul", W, g.op("Unsqueeze", x, [2])),
-    "rows as the bias": lambda g, x: g.op("Gemm", x, W, x),
     "product within a row": lambda g, x: g.op("MatMul", g.op("Reshape", x, [0, 2, 2]), W[:2, :2]),
     "half rows": lambda g, x: g.op("Gemm", g.op("Reshape", x, [-1, 2]), W[:2, :2]),
     "transposed row": lambda g, x: g.op("Transpose", g.op("Reshape", x, [0, 2, 2]), perm=[0, 2, 1]),
@@ -196,20 +196,20 @@ def test_a_leading_concat_orders_the_fields():
 
 
 @pytest.mark.parametrize(
-    "join",
+    ("join", "kind"),
     [
-        lambda g: g.op("Concat", "p", "q", axis=2),
-        lambda g: g.op("Concat", "p", "p", axis=1),
-        lambda g: g.op("Concat", "p", g.op("Relu", "q"), axis=1),
+        (lambda g: g.op("Concat", "p", "q", axis=2), "onnxruntime"),
+        (lambda g: g.op("Concat", "p", "p", axis=1), "fused"),
+        (lambda g: g.op("Concat", "p", g.op("Relu", "q"), axis=1), "fused"),
     ],
     ids=["interleaved", "repeated", "branch"],
 )
-def test_a_concat_that_does_more_than_join(join):
+def test_a_concat_that_does_more_than_join(join, kind):
     g = GraphBuilder()
     g.input("p", 2, 1), g.input("q", 2, 1)
     model = g.model(g.op("Gemm", g.op("Flatten", join(g)), W))
     loaded, p, q = load(model, {"p": 2, "q": 2}, 4), X[:, :2, None], X[:, 2:, None]
-    assert loaded.kind == "onnxruntime"
+    assert loaded.kind == kind
     assert_close(evaluate(loaded, p=p, q=q)[0], reference(model, p, q))
 
 

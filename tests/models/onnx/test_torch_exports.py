@@ -92,6 +92,45 @@ def test_named_inputs_that_are_joined(tmp_path, dynamo, batch):
         assert_close(evaluate(load(path, WIDTHS, 1, backend), **FIELDS)[0], run(module, FIELDS))
 
 
+class Residual(nn.Module):
+    """Each usual way to write a skip connection."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers = nn.ModuleList(nn.Linear(16, 16) for _ in range(7))
+        self.embed, self.rejoin = nn.Linear(10, 16), nn.Linear(26, 16)
+        self.unbiased, self.norm = nn.Linear(16, 16, bias=False), nn.BatchNorm1d(16)
+        self.narrow, self.project, self.head = nn.Linear(16, 8), nn.Linear(16, 8), nn.Linear(8, 3)
+        self.gain = nn.Parameter(torch.rand(16))
+        self.norm(torch.randn(9, 16))
+
+    def forward(self, gradient, delta):
+        a, b, c, d, e, f, g = self.layers
+        x = torch.cat([delta[:, None], gradient.flatten(1)], dim=1)
+        outer = h = self.embed(x)
+        h = torch.relu(h + b(torch.relu(a(h))))
+        overlapping = h = h + nn.functional.gelu(c(h))
+        h = h + e(nn.functional.silu(d(torch.relu(self.norm(h)))))
+        h = torch.add(h, f(h).tanh(), alpha=0.25) - outer
+        h = (h + self.gain * g(h) + overlapping) / 2
+        h = h + self.unbiased(h)
+        h = self.rejoin(torch.cat([h, x], dim=1))
+        y = self.head(self.narrow(h).tanh() + self.project(h))
+        y += x[:, 2:5]
+        return y
+
+
+@pytest.mark.parametrize(("dtype", "batch"), [(torch.float32, None), (torch.float64, 1)], ids=str)
+def test_skip_connections_are_fused(tmp_path, dynamo, dtype, batch):
+    module = Residual()
+    path = export(module, tmp_path, FIELDS, dynamo, batch, dtype)
+    (actual,) = evaluate(load(path, WIDTHS, 3, "fused"), **FIELDS)
+    assert_close(actual, run(module, FIELDS, dtype), 1e-9 if dtype == torch.float64 else None)
+    if batch is None:
+        assert_close(actual, reference(path, *FIELDS.values()))
+
+
 class Closure(nn.Module):
     """Tensor algebra, attention within a cell, a convolution and two outputs."""
 

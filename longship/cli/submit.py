@@ -123,7 +123,7 @@ def _size_for_template(given: dict[str, Any]) -> None:
     from longship.cli.workflow.run import run
     from longship.workflow.graph.origin import Refusal
     from longship.workflow.loading import load
-    from longship.workflow.tosca.deploy.hosts import job_size, misfits_in
+    from longship.workflow.tosca.deploy.job_size import job_size, misfits_in
 
     stated = run.make_context("longship workflow run", _workflow_words(given)).params
     workflow = load(given["driver"], stated["texts"])

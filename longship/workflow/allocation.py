@@ -16,7 +16,7 @@ from longship.cluster.voyage import Voyage
 from longship.errors import LongshipError, PeerFailure, PlanError, describe
 from longship.plan.options import checked_options
 from longship.plan.placement import Berth
-from longship.workflow.graph.fingerprint import digest
+from longship.workflow.graph.digest import digest
 from longship.workflow.graph.node import Node
 from longship.workflow.graph.workflow import Workflow
 from longship.workflow.kernel.messages import FAILED

@@ -104,8 +104,7 @@ class Flights:
                 flight.legs[self._calls] = self.legs[self._calls] = _Leg(flight, index, part, seats)
             if flight.task.halted:
                 flight.failure = 0, flight.task.halted, CERTAIN
-                for unsent in list(flight.legs):
-                    self._land(unsent)
+                self._ground(flight)
             if flight.failure or not self._send(flight):
                 yield flight
 
@@ -136,6 +135,11 @@ class Flights:
         self.scheduler.release(leg.part, leg.seats)
         return leg
 
+    def _ground(self, flight: Flight) -> None:
+        """Frees the seats of one that has not been sent."""
+        for call in list(flight.legs):
+            self._land(call)
+
     def _part(self, call: Call) -> Part:
         if (part := self._parts.get(call.node)) is None:
             part = self._parts[call.node] = part_of(call.node, self._machines)
@@ -163,8 +167,7 @@ class Flights:
             except Exception as error:
                 cause = f"its inputs cannot be sent to its process: {describe(error)}"
                 flight.failure = leg.index, cause.partition("\n")[0], CERTAIN
-                for unsent in list(flight.legs):
-                    self._land(unsent)
+                self._ground(flight)
                 return False
             order = id, numbers[call.node], call.turns, container, leg.seats, peers
             orders.append((leg.seats[0][0], ("run", order), body))

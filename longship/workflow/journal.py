@@ -57,6 +57,12 @@ class JournalReader:
                 )
 
 
+def about_run(run_dir: Path) -> dict[str, Any]:
+    """What the first record says of the workflow."""
+    head, _ = next(iter(JournalReader(run_dir)))
+    return dict(head[1])
+
+
 class Journal:
     """For appending. What `flush` has written outlasts SIGKILL, and after `sync` a power cut."""
 

@@ -25,6 +25,7 @@ from longship.workflow.outcome import (
     document_of,
     write_document,
 )
+from longship.workflow.resumption import replay
 from longship.workflow.runtime.wire import Machine
 from longship.workflow.settings import Settings, Watcher
 from longship.workflow.standing import Standing
@@ -120,7 +121,7 @@ class RunRecords:
         return history.begin(self.run_dir, workflow, settings)
 
     def _resume(self, workflow: Workflow, settings: Settings) -> int:
-        self.kernel, length, self.answers = history.replay(self.run_dir, workflow, settings)
+        self.kernel, length, self.answers = replay(self.run_dir, workflow, settings)
         if self.kernel.state == RUNNING:
             self._check(workflow, settings)
         for spool in (self.run_dir / "logs").glob(".*"):

@@ -16,7 +16,7 @@ from longship.plan.options import seconds
 from longship.records.files import replacing
 from longship.workflow import inbox
 from longship.workflow.graph.types import TypeCode, checked_values
-from longship.workflow.journal import JOURNAL, JournalReader
+from longship.workflow.journal import JOURNAL, about_run
 from longship.workflow.kernel.holds import not_blocked
 from longship.workflow.kernel.messages import Letter
 from longship.workflow.kernel.senses import no_such_event
@@ -106,7 +106,7 @@ def _check_in_advance(letter: Letter, folder: Path) -> None:
     deadline = time.monotonic() + _START
     while not (folder / JOURNAL).exists() and time.monotonic() < deadline:
         time.sleep(_LOOK)
-    about = next(iter(JournalReader(folder)))[0][1]
+    about = about_run(folder)
     if letter.verb != "fire":
         blocked = _status(folder).get("blocked", {})
         can_judge = about["takes_letters"] and is_held(folder)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from longship.errors import LongshipError, describe
-from longship.workflow.graph.fingerprint import digest
+from longship.workflow.graph.digest import digest
 from longship.workflow.graph.optimiser import OptimizerLoop
 from longship.workflow.graph.types import Mismatch
 from longship.workflow.optimiser.pool import Pool

@@ -1,9 +1,8 @@
-"""A command's task: its folder, its words, and the files through which its values pass."""
+"""A command's task: its folder, its process, and the files through which its values pass."""
 
 import errno
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -17,25 +16,17 @@ from longship.errors import PlanError
 from longship.records.run_folder import TASK_DIR
 from longship.workflow.graph.node import Node
 from longship.workflow.graph.services import Command, MpiProgram
+from longship.workflow.json_values import as_json
 from longship.workflow.kernel.messages import label
-from longship.workflow.outcome import as_json
 from longship.workflow.runtime.logs import file_name, quote
-from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, Order, Site
+from longship.workflow.runtime.strays import MARK, call_mark
+from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, CallFailed, Order, Site
+from longship.workflow.runtime.words import expanded, filled
 from longship.workflow.streams import MOST_BYTES
 
-MARK = "LONGSHIP_WORKFLOW"  # a variable, by which a keeper knows the processes of a run or a call
 THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 OUTPUTS = "outputs.json"
 _FOLDER, _STDOUT = "folder", "stdout"
-_FIELD = re.compile(r"(?<!\$)\{([^{}]+?)(?::(\+?\d{0,2}(?:\.\d{1,2})?[deEfgG]))?\}")
-
-
-class CallFailed(Exception):
-    """Its arguments are the cause, and the kind of failure."""
-
-
-def call_mark(site: Site, call: int) -> str:
-    return f"{site.token}.{call}."
 
 
 def task_folder(site: Site, node: Node, order: Order) -> Path:
@@ -62,16 +53,16 @@ def run_command(
     environment = {
         **os.environ,
         **dict.fromkeys(THREADS, str(node.cores)),
-        **{name: _filled(text, fields) for name, text in node.env.items()},
+        **{name: filled(text, fields) for name, text in node.env.items()},
         MARK: call_mark(site, order.call),
         TASK_DIR: str(folder),
         "LONGSHIP_INPUTS": str(given),
         "LONGSHIP_OUTPUTS": str(taken),
     }
-    words = [each for word in node.words for each in _expanded(word, fields)]
+    words = [each for word in node.words for each in expanded(word, fields)]
     if not words:
         raise CallFailed(f"it has no program to run, because {node.words[0]} is empty", CERTAIN)
-    cwd = _filled(node.cwd or ".", fields)
+    cwd = filled(node.cwd or ".", fields)
     if not os.path.isdir(cwd):
         raise CallFailed(f"its cwd is {cwd}, which is no folder", CERTAIN)
     environment["PWD"] = os.path.realpath(cwd)  # which some solvers trust more than getcwd
@@ -183,32 +174,3 @@ def written(path: Path, needed: str) -> dict[str, Any]:
     if not isinstance(outputs, dict):
         raise CallFailed(f"{path} holds no JSON object. {remedy}", CERTAIN)
     return outputs
-
-
-def _as_word(value: object) -> str:
-    plain = as_json(value, whole=True)
-    return plain if isinstance(plain, str) else json.dumps(plain)
-
-
-def _filled(text: str, inputs: dict[str, Any]) -> str:
-    """Any other braces stay as they are, and so does a shell's ${name}."""
-
-    def field(at: re.Match[str]) -> str:
-        name, form = at.groups()
-        if name not in inputs:
-            return at[0]
-        try:
-            return format(inputs[name], form) if form else _as_word(inputs[name])
-        except (TypeError, ValueError):
-            kind = type(inputs[name]).__name__
-            raise CallFailed(
-                f"{at[0]} cannot format a {kind}. Write {{{name}}}.", CERTAIN
-            ) from None
-
-    return _FIELD.sub(field, text)
-
-
-def _expanded(word: str, inputs: dict[str, Any]) -> list[str]:
-    """A word that is one whole sequence becomes a word for each item."""
-    value = as_json(inputs.get(word[1:-1]), whole=True) if word[:1] + word[-1:] == "{}" else None
-    return list(map(_as_word, value)) if isinstance(value, list) else [_filled(word, inputs)]

@@ -24,9 +24,9 @@ from longship.plan.options import checked_options
 from longship.plan.programme import Programme
 from longship.records.logbook import Logbook
 from longship.workflow.graph.services import CoupledRun, MpiProgram
-from longship.workflow.runtime.commands import CallFailed, checked_program
+from longship.workflow.runtime.commands import checked_program
 from longship.workflow.runtime.rank import CALL, RETURNED
-from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, STOPPED, Order, Site
+from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, STOPPED, CallFailed, Order, Site
 
 # A script, because not every launcher passes on an argument that is a lone ":".
 _BINDING = """\

@@ -13,9 +13,9 @@ from longship.workflow.graph.optimiser import Decider
 from longship.workflow.graph.services import Command, ServiceNode
 from longship.workflow.graph.types import Mismatch
 from longship.workflow.optimiser.session import Session
-from longship.workflow.runtime.commands import CallFailed, run_command
+from longship.workflow.runtime.commands import run_command
 from longship.workflow.runtime.function_globals import FunctionGlobals
-from longship.workflow.runtime.wire import CERTAIN, Order, Site
+from longship.workflow.runtime.wire import CERTAIN, CallFailed, Order, Site
 
 UNSAVED = b""  # the memory of an instance that has been used, and cannot save its state
 

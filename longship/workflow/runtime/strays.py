@@ -9,7 +9,9 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from longship.workflow.runtime.commands import MARK
+from longship.workflow.runtime.wire import Site
+
+MARK = "LONGSHIP_WORKFLOW"  # a variable, by which a keeper knows the processes of a run or a call
 
 
 def brand(token: str) -> None:
@@ -55,3 +57,7 @@ def _has(pid: int, mark: str) -> bool:
 
 def _limit_of(mark: str) -> int:
     return 1 << 60 | int.from_bytes(hashlib.blake2b(mark.encode(), digest_size=7).digest())
+
+
+def call_mark(site: Site, call: int) -> str:
+    return f"{site.token}.{call}."

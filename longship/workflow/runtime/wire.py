@@ -1,11 +1,15 @@
 """Messages between the processes of a run: a small tuple, and a body that is not looked into."""
 
+import os
 import pickle
+import signal
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from longship.cluster.children import CANCELLING
 
 Message = tuple[tuple[Any, ...], bytes]
 Seats = list[tuple[int, list[int]]]  # machines by number, each with cores by number
@@ -68,3 +72,11 @@ def unframed(buffer: bytearray) -> Iterable[Message]:
             messages.append((head, view[body:start].tobytes()))
     del buffer[:start]
     return messages
+
+
+class CallFailed(Exception):
+    """Its arguments are the cause, and the kind of failure."""
+
+
+def kind_of_death(wait_status: int) -> str:
+    return SIGNALLED if os.WTERMSIG(wait_status) in (signal.SIGKILL, *CANCELLING) else CERTAIN

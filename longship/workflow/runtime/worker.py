@@ -25,12 +25,14 @@ from longship.workflow.kernel.messages import label
 from longship.workflow.optimiser.session import Divergence
 from longship.workflow.recipe.recipe import Recipe
 from longship.workflow.runtime import logs
-from longship.workflow.runtime.commands import MARK, THREADS, CallFailed
+from longship.workflow.runtime.commands import THREADS
 from longship.workflow.runtime.performer import Performer
 from longship.workflow.runtime.post import Post
+from longship.workflow.runtime.strays import MARK
 from longship.workflow.runtime.wire import (
     CERTAIN,
     UNRECORDED,
+    CallFailed,
     Message,
     Order,
     Site,

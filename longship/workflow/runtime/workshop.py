@@ -1,6 +1,5 @@
 """An agent's workers: it gives them calls, enforces their time limits, and reports their deaths."""
 
-import os
 import select
 import signal
 import socket
@@ -12,15 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from longship.cluster.children import CANCELLING, how_it_ended
+from longship.cluster.children import how_it_ended
 from longship.errors import PeerFailure
 from longship.workflow.graph.node import ElementaryNode, Node
 from longship.workflow.kernel.messages import label
 from longship.workflow.runtime import logs
-from longship.workflow.runtime.commands import call_mark
 from longship.workflow.runtime.keeper import Keeper
-from longship.workflow.runtime.strays import sweep
-from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, Message, Site, framed, unframed
+from longship.workflow.runtime.strays import call_mark, sweep
+from longship.workflow.runtime.wire import CERTAIN, Message, Site, framed, kind_of_death, unframed
 
 _TICK = 0.05
 _LOG_AFTER = 1.0  # seconds, after which a running task's log gets its name
@@ -259,8 +257,7 @@ class Workshop:
             name = getattr(getattr(node, "container", None), "name", None)
             title = f"its container {name}" if name else "its process"
             cause = worker.doom or f"{title} on {self._name} {how_it_ended(status)}"
-            from_outside = not worker.doom and os.WTERMSIG(status) in (signal.SIGKILL, *CANCELLING)
-            told = cause + logs.quote(worker.log), SIGNALLED if from_outside else CERTAIN
+            told = cause + logs.quote(worker.log), CERTAIN if worker.doom else kind_of_death(status)
             self._news.append((("failed", call, worker.began, time.time(), *told), b""))
         with suppress(OSError):
             logs.spool_of(self._site, worker.number).unlink()

@@ -22,7 +22,7 @@ _SHIPPED = ["deploy/types.yaml", "types/normative.yaml", "types/common.yaml"]
 
 @cache
 def shipped() -> list[Document]:
-    paths = [path for name in _SHIPPED if (path := _HERE / name).exists()]
+    paths = [_HERE / name for name in _SHIPPED]
     roots = [Parser(Findings(str(path))).file(path) for path in paths]
     for root in roots:
         normalise(root)

@@ -15,7 +15,8 @@ import numpy as np
 from longship.workflow.graph.functions import FunctionNode
 from longship.workflow.graph.node import TaskOptions
 from longship.workflow.graph.types import INT, Mismatch, TypeCode
-from longship.workflow.outcome import as_json, write_document
+from longship.workflow.json_values import as_json
+from longship.workflow.outcome import write_document
 from longship.workflow.yacs.code import Code
 
 Ports = Mapping[str, TypeCode]

@@ -1,29 +1,19 @@
-"""Compute nodes as requests for machines, and what they ask of a job."""
+"""Compute nodes as requests for machines."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from longship.errors import PlanError
-from longship.workflow.demands import misfits
-from longship.workflow.graph.lifecycle import Errand, Host, Lifecycle
-from longship.workflow.graph.node import Node
-from longship.workflow.graph.origin import Problem
-from longship.workflow.runtime.wire import Machine
+from longship.workflow.graph.lifecycle import Errand, Host
 
-_MOST_INSTANCES = 65536
-
-
-class JobSize(NamedTuple):
-    nodes: int
-    cores: int  # on each
-    memory: int  # likewise, or 0 if no node states any
+MOST_INSTANCES = 65536
 
 
 def host_of(name: str, size: dict[str, Any], scale: dict[str, Any]) -> Host:
     """From the properties of a Compute's capabilities. With 0 cores, its tasks decide."""
     instances = scale.get("default_instances", scale.get("min_instances", 1))
-    if not 1 <= instances <= _MOST_INSTANCES:
-        raise PlanError(f"it has {instances} instances, and must have 1 to {_MOST_INSTANCES}")
+    if not 1 <= instances <= MOST_INSTANCES:
+        raise PlanError(f"it has {instances} instances, and must have 1 to {MOST_INSTANCES}")
     memory = size["mem_size"].value if "mem_size" in size else 0
     return Host(name, size.get("num_cpus", 0), memory, instances)
 
@@ -46,21 +36,3 @@ def settle(hosts: list[Host], tasks: list[Errand]) -> None:
         needs = (math.ceil(task.ranks / host.instances) * task.cores for task in own)
         host.cores = host.cores or max([1, *needs])
         host.fleet, host.is_pinned = hosts, len(hosts) > 1 or len(own) > 1
-
-
-def job_size(deployment: Node, nodes: int | None, ranks: int | None) -> JobSize:
-    """A node for each instance, unless the user has said otherwise. Each is as the largest."""
-    hosts = deployment._hosts if isinstance(deployment, Lifecycle) else []
-    wanted = sum(host.instances for host in hosts) or 1
-    nodes = nodes or min(wanted, ranks or wanted)
-    free = [node for node in deployment._walk() if isinstance(node, Errand) and not node.host]
-    needs = [(math.ceil(host.instances / nodes), host.cores, host.memory) for host in hosts]
-    needs += [(math.ceil(task.ranks / nodes), task.cores, task.memory) for task in free]
-    cores = max([1, *(count * cores for count, cores, _ in needs)])
-    return JobSize(nodes, cores, max([0, *(count * memory for count, _, memory in needs)]))
-
-
-def misfits_in(deployment: Node, nodes: int, cores: int) -> list[Problem]:
-    """In a job with that many cores on each node, and with the memory that it asks for."""
-    machine = Machine("", cores, job_size(deployment, nodes, None).memory)
-    return list(misfits(deployment._walk(), {}, [machine] * min(nodes, _MOST_INSTANCES)))

@@ -6,15 +6,9 @@ from typing import Any, Unpack
 
 from longship.workflow.graph.node import TaskOptions
 from longship.workflow.graph.services import Command
-from longship.workflow.outcome import as_json
-from longship.workflow.runtime.commands import (
-    OUTPUTS,
-    CallFailed,
-    run_command,
-    task_folder,
-    written,
-)
-from longship.workflow.runtime.wire import Order, Site
+from longship.workflow.json_values import as_json
+from longship.workflow.runtime.commands import OUTPUTS, run_command, task_folder, written
+from longship.workflow.runtime.wire import CallFailed, Order, Site
 from longship.workflow.tosca.deferred import as_text
 from longship.workflow.tosca.deploy.steps import Step, plain
 

@@ -15,13 +15,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from longship.cluster.children import CANCELLING, how_it_ended, own_children
+from longship.cluster.children import how_it_ended, own_children
 from longship.workflow.graph.deployment import Container
 from longship.workflow.graph.lifecycle import SERVING, Vigil
 from longship.workflow.graph.services import Command
-from longship.workflow.runtime.commands import CallFailed, task_folder
+from longship.workflow.runtime.commands import task_folder
 from longship.workflow.runtime.logs import quote
-from longship.workflow.runtime.wire import CERTAIN, SIGNALLED, Order, Site
+from longship.workflow.runtime.wire import (
+    SIGNALLED,
+    CallFailed,
+    Order,
+    Site,
+    kind_of_death,
+)
 from longship.workflow.tosca.deploy.scripts import Script, run_script
 
 _LOOK, _HINT_AFTER = 0.01, 10.0
@@ -105,6 +111,5 @@ def _see_off() -> None:
 
 
 def _failure(status: int, log: Path | None) -> CallFailed:
-    from_outside = os.WTERMSIG(status) in (signal.SIGKILL, *CANCELLING)
     cause = f"a process of its service {how_it_ended(status)}{quote(log)}"
-    return CallFailed(cause, SIGNALLED if from_outside else CERTAIN)
+    return CallFailed(cause, kind_of_death(status))

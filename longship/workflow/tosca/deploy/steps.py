@@ -8,8 +8,7 @@ from longship.errors import PlanError
 from longship.workflow.graph.lifecycle import Errand
 from longship.workflow.graph.node import TaskOptions
 from longship.workflow.graph.types import STRING, Mismatch
-from longship.workflow.runtime.commands import CallFailed
-from longship.workflow.runtime.wire import CERTAIN, Order, Site
+from longship.workflow.runtime.wire import CERTAIN, CallFailed, Order, Site
 from longship.workflow.tosca.deferred import Attribute, Input, Reference, as_text, evaluate
 from longship.workflow.tosca.units import Quantity
 

@@ -9,7 +9,7 @@ from longship.errors import PlanError
 from longship.workflow.graph.lifecycle import Lifecycle
 from longship.workflow.graph.origin import Origin, Problem, Refusal
 from longship.workflow.graph.strategies import Strategy
-from longship.workflow.outcome import as_json
+from longship.workflow.json_values import as_json
 from longship.workflow.runtime.wire import Order, Site
 from longship.workflow.tosca.deferred import Input
 from longship.workflow.tosca.deploy.lowering import Lowering

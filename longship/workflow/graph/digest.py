@@ -1,0 +1,174 @@
+"""A digest of any Python value, with the user's code that it reaches.
+
+Never pickled bytes, which differ between two equal objects. Comments and layout do not count.
+"""
+
+import ast
+import dataclasses
+import dis
+import hashlib
+import inspect
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, time, timedelta
+from enum import Enum
+from functools import partial
+from numbers import Number
+from pathlib import PurePath
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+import numpy as np
+
+from longship.models.shipping import is_users_own
+
+_DEEPEST = 60
+_PLAIN = (type(None), float, str, bytes, bytearray, Number, PurePath, range, date, time, timedelta)
+
+
+def digest(value: object) -> str:
+    return Digester()(value)
+
+
+def codes_within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from codes_within(constant)
+
+
+class Digester:
+    """It unrolls a cycle to a fixed depth, so that the order of its visits cannot matter."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, int], str] = {}
+        self._opened: dict[int, tuple[object, str, list[Any]]] = {}  # which keeps each id taken
+
+    def __call__(self, value: object) -> str:
+        return _sum(self._told(value, 0))
+
+    def _told(self, value: Any, depth: int) -> str:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, int):  # whose repr has a limit
+            return f"{type(value).__name__} {int(value):x}"
+        if isinstance(value, _PLAIN) and type(value).__repr__ is not object.__repr__:
+            return repr(value)
+        if depth > _DEEPEST:
+            return "..."
+        if (key := (id(value), depth)) not in self._known:
+            if id(value) not in self._opened:
+                self._opened[id(value)] = value, *_opened(value)
+            _, title, parts = self._opened[id(value)]
+            told = [self._told(part, depth + 1) for part in parts]
+            if isinstance(value, set | frozenset | dict):
+                told.sort()
+            self._known[key] = _sum(f"{title}[{','.join(told)}]")
+        return self._known[key]
+
+
+def _opened(value: Any) -> tuple[str, list[Any]]:
+    """What it is, and the values that it holds."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.hasobject or value.dtype.names:  # whose bytes are addresses or padding
+            return f"{value.dtype}{value.shape}", [value.tolist()]
+        return f"{value.dtype}{value.shape}{hashlib.blake2b(value.tobytes()).hexdigest()}", []
+    if isinstance(value, list | tuple | deque):
+        return "sequence", list(value)
+    if isinstance(value, set | frozenset):
+        return "set", list(value)
+    if isinstance(value, dict):
+        return "dict", list(value.items())
+    if isinstance(value, Enum):
+        return value.name, [value.value]
+    if isinstance(value, partial):
+        return "partial", [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType):
+        return "method", [value.__func__, value.__self__]
+    if isinstance(value, BuiltinFunctionType | np.ufunc):
+        return value.__name__, []
+    if isinstance(value, FunctionType):
+        if _is_own(value):
+            return _sum(_source_of(value.__code__)), _referents(value)
+        return value.__qualname__, [getattr(value, "__wrapped__", None)]
+    if isinstance(value, type):
+        return value.__qualname__, _members(value) if _is_own(value) else []
+    return "object", [type(value), *_fields_of(value)]
+
+
+def _sum(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=8).hexdigest()
+
+
+def _is_own(value: Any) -> bool:
+    module = sys.modules.get(value.__module__)
+    return module is None or module is sys.modules["__main__"] or is_users_own(module)
+
+
+def _fields_of(value: Any) -> list[object]:
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if isinstance(value, SimpleNamespace) or _is_own(type(value)):
+        return [object.__getstate__(value)]
+    # Of a library's object only the class counts, and any function of the user's that it wraps.
+    held = getattr(value, "__dict__", {})
+    return [held.get("__wrapped__"), held.get("func"), held.get("pyfunc")]
+
+
+def _members(kind: type) -> list[object]:
+    held = {k: getattr(v, "fget", getattr(v, "__func__", v)) for k, v in vars(kind).items()}
+    mine = {k: v for k, v in held.items() if k[:2] != "__" or isinstance(v, FunctionType)}
+    return [*kind.__bases__, *(each for name in sorted(mine) for each in (name, mine[name]))]
+
+
+def without_comments(source: str | bytes) -> str | bytes:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return source
+    for node in ast.walk(tree):
+        is_scope = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+        if is_scope and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
+            del node.body[0]  # type: ignore[attr-defined]
+    return ast.unparse(tree)
+
+
+def _source_of(code: CodeType) -> str:
+    with suppress(OSError, TypeError, SyntaxError):
+        if code.co_name != "<lambda>":
+            text = inspect.getsource(code)
+            return str(without_comments(f"if 1:\n{text}" if text[0].isspace() else text))
+    # A lambda, or a function whose text is nowhere.
+    return digest(
+        [
+            (each.co_code, each.co_names, [c for c in each.co_consts if type(c) is not CodeType])
+            for each in codes_within(code)
+        ]
+    )
+
+
+def _referents(function: FunctionType) -> list[object]:
+    """The functions, classes and constants that its code uses."""
+    codes, space = list(codes_within(function.__code__)), function.__globals__
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    used = [space[name] for name in sorted(read) if name in space and name[:2] != "__"]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is still empty
+            used.append(cell.cell_contents)
+    names = sorted({name for code in codes for name in code.co_names if name[:2] != "__"})
+    seen: set[ModuleType] = set()
+    for module in used:  # which grows by what is taken from the user's modules
+        if is_users_own(module) and module not in seen:
+            seen.add(module)
+            used.extend(vars(module)[name] for name in names if name in vars(module))
+    return [*used, function.__defaults__, function.__kwdefaults__]

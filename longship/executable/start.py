@@ -19,7 +19,7 @@ from longship.coupling.checks import checked_programmes, refuse_inside_host
 from longship.errors import PeerFailure, PlanError
 from longship.executable.orders import SCRIPT, Orders
 from longship.models.shipping import pickle_programme
-from longship.plan.options import Options, checked_options, count, one_of
+from longship.plan.options import Options, checked_options, one_of, positive
 from longship.plan.programme import Programme
 from longship.records.logbook import Logbook, Outcome
 from longship.records.run_folder import TELEMETRY
@@ -102,8 +102,8 @@ def write_orders(
     env: Mapping[str, str] | None = None,
     run_dir: str | os.PathLike[str] | None = None,
 ) -> Orders:
-    if ranks is not None and not count("ranks", ranks):
-        raise PlanError("ranks must be 1 or more")
+    if ranks is not None:
+        positive("ranks", ranks)
     if launcher is not None:
         one_of("launcher", launcher, LAUNCHERS)
     folder = os.path.abspath(cwd or ".")

@@ -107,3 +107,9 @@ def nodes(name: str, value: object) -> int | tuple[str, ...]:
     with suppress(PlanError):
         return 0 if value is None else count(name, value)
     raise PlanError(f"{name} must be a number of nodes, or a list of their names, not {value!r}")
+
+
+def positive(name: str, value: object) -> int:
+    if not (number := count(name, value)):
+        raise PlanError(f"{name} must be 1 or more")
+    return number

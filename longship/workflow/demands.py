@@ -82,9 +82,7 @@ def misfits(
 ) -> Iterator[Problem]:
     scheduler: Scheduler[None] = Scheduler(machines)
     for node in nodes:
-        if not isinstance(node, ElementaryNode) or any(
-            n.disabled for n in (node, *node._ancestors())
-        ):
+        if not isinstance(node, ElementaryNode) or node._is_passed_over():
             continue
         members = gangs[node].members if node in gangs else [node]
         if node is not members[0]:

@@ -15,7 +15,7 @@ import mpi4py
 
 from longship.errors import PlanError
 from longship.workflow.graph.node import listed
-from longship.workflow.graph.origin import Origin, Problem, Refusal
+from longship.workflow.graph.origin import Origin, Problem, Refusal, unreadable
 from longship.workflow.graph.workflow import Workflow
 from longship.workflow.recipe.recipe import Recipe
 
@@ -47,7 +47,7 @@ def load(file: str, texts: Mapping[str, str]) -> Workflow:
             else:
                 raise PlanError(f"a workflow's file ends in {listed(['.py', *READERS])}")
     except OSError as error:
-        raise Refusal([Problem(f"it cannot be read: {error.strerror}", origin)]) from None
+        raise unreadable(file, error) from None
     except Refusal:
         raise
     except PlanError as error:

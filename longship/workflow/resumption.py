@@ -95,7 +95,6 @@ def _refuse_lost_state(kernel: Kernel) -> None:
 
 def _may_run(kernel: Kernel, node: Node) -> bool:
     return kernel.states.get(node, RUNNING) == RUNNING or any(
-        kernel.states.get(scope) == RUNNING
-        and (scope._is_sequential or scope._collects or scope._is_sealed or scope.on_failure)
+        kernel.states.get(scope) == RUNNING and (scope._has_turns or scope.on_failure)
         for scope in node._ancestors()
     )

@@ -14,9 +14,9 @@ from longship.cluster.children import CANCELLING
 from longship.cluster.job import hearing
 from longship.cluster.singletons import started_by
 from longship.errors import LongshipError, PeerFailure, PlanError
-from longship.plan.options import seconds
+from longship.plan.options import positive, seconds
 from longship.workflow.engine import Engine
-from longship.workflow.graph.node import Node, positive
+from longship.workflow.graph.node import Node
 from longship.workflow.graph.workflow import Workflow
 from longship.workflow.history import numbered
 from longship.workflow.kernel.messages import DONE, FAILED

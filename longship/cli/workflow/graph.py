@@ -32,8 +32,7 @@ def graph(file: str, texts: dict[str, str], language: str, net: bool) -> None:
 
     write = as_dot if language == "dot" else as_mermaid
     workflow = load(file, texts)
-    if net:
-        drawing = drawing_of_nets(workflow)
-    else:
-        drawing = workflow._topology[2] if workflow._topology else drawing_of(workflow)
+    drawing = (
+        drawing_of_nets(workflow) if net else workflow._reading.drawing or drawing_of(workflow)
+    )
     click.echo(write(drawing).encode())  # both are UTF-8, in any locale

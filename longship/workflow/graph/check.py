@@ -22,7 +22,7 @@ def problems_of(root: ComposedNode) -> list[Problem]:
         if (path := node.path) in paths:
             found.append(Problem(f"two nodes have the path {path}. Rename one.", node._origin))
         paths.add(path)
-        if node.disabled or any(scope.disabled for scope in node._ancestors()):
+        if node._is_passed_over():
             continue
         found += _strategy_problems(node)
         if isinstance(node, ComposedNode):
@@ -144,7 +144,7 @@ def _goes_back(link: Link) -> bool:
 
 def _has_next_turn(link: Link) -> bool:
     for scope in link.scope, *link.scope._ancestors():
-        if scope._is_sequential or scope._collects or scope._is_sealed:
+        if scope._has_turns:
             return scope._is_sequential
     return False
 

@@ -29,6 +29,11 @@ class ComposedNode(Node):
         self._orders: dict[tuple[Node, Node], Origin | None] = {}  # control links made by name
         self._suffixes: Counter[str] = Counter()
 
+    @property
+    def _has_turns(self) -> bool:
+        """Whether its children may run many times, each with a number."""
+        return self._is_sequential or self._collects or self._is_sealed
+
     @overload
     def add(self, node: _Node, name: str | None = None, /, **inputs: object) -> _Node: ...
     @overload

@@ -62,9 +62,7 @@ class PythonCall:
             return dict.fromkeys(names, returned)
         if isinstance(returned, Mapping):
             return dict(returned)
-        if not isinstance(returned, tuple | list) or len(returned) != len(names):
-            raise Mismatch(f"it must return {len(names)} values: {', '.join(names)}")
-        return dict(zip(names, returned, strict=True))
+        return named_in_order(names, returned)
 
 
 class FunctionNode(ElementaryNode):
@@ -111,6 +109,12 @@ class ScriptNode(ElementaryNode):
 
     def _essence(self) -> tuple[object, ...]:
         return (self.source,)
+
+
+def named_in_order(names: list[str], returned: Any) -> dict[str, Any]:
+    if not isinstance(returned, tuple | list) or len(returned) != len(names):
+        raise Mismatch(f"it must return {len(names)} values: {', '.join(names)}")
+    return dict(zip(names, returned, strict=True))
 
 
 def name_of(function: object) -> str:

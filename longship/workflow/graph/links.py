@@ -182,7 +182,7 @@ def _lower(link: Link, control: bool) -> None:
         _feed(link, ElementaryLink(source, inlet, converts=False))
         source = outlet
     converts = target.type != arriving and target.type.kind != "any"
-    _feed(link, ElementaryLink(source, target, converts, link if link.each_turn else None))
+    _feed(link, ElementaryLink(source, target, converts))
 
 
 def _feed(link: Link, hop: ElementaryLink) -> None:

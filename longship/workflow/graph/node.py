@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from longship.errors import PlanError
-from longship.plan.options import count, seconds, size
+from longship.plan.options import positive, seconds, size
 from longship.workflow.graph.deployment import ComponentInstance, Container
 from longship.workflow.graph.origin import caller
 from longship.workflow.graph.ports import InPort, InStreamPort, OutPort, OutStreamPort, Part, Port
@@ -61,6 +61,9 @@ class Node(Part):
         while node:
             yield node
             node = node.parent
+
+    def _is_passed_over(self) -> bool:
+        return self.disabled or any(scope.disabled for scope in self._ancestors())
 
     def _walk(self) -> "Iterator[Node]":
         yield self
@@ -127,12 +130,6 @@ def checked_name(name: object) -> str:
     raise PlanError(
         f"a name must be 1 to {_LONGEST_NAME} printable characters, not {repr(name)[:80]}"
     )
-
-
-def positive(name: str, value: object) -> int:
-    if not (number := count(name, value)):
-        raise PlanError(f"{name} must be 1 or more")
-    return number
 
 
 def listed(names: Any, limit: int = 12) -> str:

@@ -42,6 +42,15 @@ class Refusal(PlanError):
         )
 
 
+def unset_input(name: str, origin: Origin | None) -> Problem:
+    message = f"the input {name} has no value yet. Give one with --input {name}=VALUE."
+    return Problem(message, origin)
+
+
+def unreadable(file: str, error: OSError) -> Refusal:
+    return Refusal([Problem(f"it cannot be read: {error.strerror}", Origin(file, None))])
+
+
 def caller() -> Origin | None:
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):

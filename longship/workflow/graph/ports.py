@@ -72,7 +72,6 @@ class ElementaryLink(NamedTuple):
     source: OutPort
     target: InPort
     converts: bool
-    queue: "Link | None" = None  # the link whose values it takes in order, one a turn
 
 
 @dataclass(eq=False, repr=False)

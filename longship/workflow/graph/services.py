@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
 from longship.errors import PlanError
-from longship.plan.options import checked_options
+from longship.plan.options import checked_options, positive
 from longship.plan.programme import Programme
 from longship.workflow.graph.deployment import ComponentInstance
 from longship.workflow.graph.functions import PythonCall, name_of
-from longship.workflow.graph.node import ElementaryNode, Node, TaskOptions, listed, positive
+from longship.workflow.graph.node import ElementaryNode, Node, TaskOptions, listed
 from longship.workflow.graph.ports import Port
 from longship.workflow.streams import InStream, OutStream
 

@@ -118,10 +118,11 @@ class TypeCode:
             return value
         if kind == "optional" and element:
             return None if value is None else element._convert(value)
-        is_ordered = isinstance(value, list | tuple | range) or np.ndim(_if_array(value)) > 0
+        is_array = isinstance(value, np.ndarray)
+        is_ordered = isinstance(value, list | tuple | range) or (is_array and value.ndim > 0)
         if kind == "sequence" and element and is_ordered:
             return [element._part(item, index) for index, item in enumerate(value)]
-        if kind == "array" and element and (is_ordered or isinstance(value, np.ndarray)):
+        if kind == "array" and element and (is_ordered or is_array):
             return _as_array(value, element)
         if kind == "struct" and isinstance(value, Mapping):
             if set(value) != (names := {name for name, _ in self.members}):
@@ -179,10 +180,6 @@ def checked_values(
         except Mismatch as mismatch:
             raise PlanError(f"for {owner}, {name} {mismatch}") from None
     return checked
-
-
-def _if_array(value: object) -> Any:
-    return value if isinstance(value, np.ndarray) else 0
 
 
 def _as_array(value: Any, element: TypeCode) -> Any:

@@ -8,12 +8,12 @@ from longship.errors import PlanError
 from longship.workflow.graph.check import overriding_link, problems_of
 from longship.workflow.graph.composed import Bloc, ComposedNode
 from longship.workflow.graph.node import listed
-from longship.workflow.graph.origin import Problem, Refusal, caller
+from longship.workflow.graph.origin import Origin, Problem, Refusal, caller, unset_input
 from longship.workflow.graph.ports import UNSET, InPort, OutPort
+from longship.workflow.graph.reading import Outline, Reading
 from longship.workflow.graph.types import Mismatch
 
 if TYPE_CHECKING:
-    from longship.workflow.drawing.model import Drawing
     from longship.workflow.outcome import WorkflowRun
 
 
@@ -22,12 +22,8 @@ class Workflow(Bloc):
 
     def __init__(self, name: str = "workflow") -> None:
         super().__init__(name)
-        self._origins: dict[str, Any] = {}
-        self._warnings: list[Problem] = []  # from the reader of its file
-        self._obstacles: list[Problem] = []  # warnings to a check, and errors to a run
-        self._taken: set[str] = set()  # inputs that the reader has built into the nodes
-        # What the file declares, where the nodes are only a way to bring that about.
-        self._topology: tuple[list[str], list[dict[str, str]], Drawing] | None = None
+        self._origins: dict[str, Origin | None] = {}  # of its inputs
+        self._reading = Reading()
 
     def input(self, name: str, type: object = Any, default: object = UNSET) -> OutPort:
         """A value that `run(inputs=...)` or `--input NAME=VALUE` gives."""
@@ -67,21 +63,16 @@ class Workflow(Bloc):
 
     def _problems(self, *, to_run: bool = False) -> list[Problem]:
         unset = [
-            Problem(
-                f"the input {name} has no value yet. Give one with --input {name}=VALUE.",
-                self._origins.get(name),
-                is_error=to_run,
-            )
+            unset_input(name, self._origins.get(name))
             for name, port in self.inputs.items()
             if port._value is UNSET and not port._optional
         ]
-        unset += (each._replace(is_error=to_run) for each in self._obstacles)
-        return [*unset, *self._warnings, *problems_of(self)]
+        obstacles = (each._replace(is_error=to_run) for each in unset + self._reading.obstacles)
+        return [*obstacles, *self._reading.warnings, *problems_of(self)]
 
-    def _outline(self) -> tuple[list[str], list[dict[str, str]]]:
-        """The nodes and the edges that `longship workflow check` lists."""
-        if self._topology:
-            return self._topology[:2]
+    def _outline(self) -> Outline:
+        if self._reading.outline:
+            return self._reading.outline
         nodes, edges = list(self._walk()), []
         for link in self._links():
             ends = link.source.node, link.target.node
@@ -90,7 +81,7 @@ class Workflow(Bloc):
         for scope in (node for node in nodes if isinstance(node, ComposedNode)):
             edges += [(*pair, "control") for pair in scope._orders]
         told = [{"from": one.path, "to": other.path, "name": name} for one, other, name in edges]
-        return [node.path for node in nodes[1:]], told
+        return Outline([node.path for node in nodes[1:]], told)
 
     def _port_named(self, name: str) -> InPort:
         """One of its own inputs, or by its path any input of a node."""
@@ -108,7 +99,7 @@ class Workflow(Bloc):
         )
 
     def _set_from_text(self, name: str, text: str) -> None:
-        if name in self._taken:
+        if name in self._reading.taken:
             return
         port = self._port_named(name)
         try:

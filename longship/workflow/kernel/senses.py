@@ -152,7 +152,7 @@ def no_such_event(event: str, known: list[str]) -> PlanError:
 def _loops_around(node: Node) -> list[ComposedNode]:
     """The scopes that number its turns, the outermost first."""
     scopes = reversed(list(node._ancestors()))
-    return [each for each in scopes if each._is_sequential or each._collects or each._is_sealed]
+    return [each for each in scopes if each._has_turns]
 
 
 def _correlation_id(letter: Letter) -> str | None:

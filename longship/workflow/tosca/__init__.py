@@ -1,14 +1,10 @@
-"""Reads TOSCA service templates.
-
-It reads on after a mistake, so that one refusal has them all. `deploy.build` is given only a model
-with no errors and a value for every input. It raises Refusal for what a check must fail on, and
-appends to the workflow's `_obstacles` what only a run must refuse.
-"""
+"""Reads TOSCA service templates. It reads on after a mistake, so that one refusal has them all."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from longship.workflow.drawing.model import Arrow, Drawing, Shape, Stroke
+from longship.workflow.graph.reading import Outline, Reading
 from longship.workflow.graph.workflow import Workflow
 from longship.workflow.tosca.deploy import build
 from longship.workflow.tosca.elements import HOSTED_ON
@@ -20,15 +16,12 @@ __all__ = ["read"]
 def read(path: Path, texts: Mapping[str, str]) -> Workflow:
     """`texts` are inputs as a user types them. Raises Refusal."""
     model = EffectiveModel(path, texts)
-    workflow = Workflow() if model._obstacles else build(model)
-    workflow._obstacles += model._obstacles
-    workflow._warnings += model.warnings
-    workflow._taken |= texts.keys()
-    workflow._topology = _topology(model)
+    workflow, obstacles = (Workflow(), model._obstacles) if model._obstacles else build(model)
+    workflow._reading = Reading(model.warnings, obstacles, set(texts), *_topology(model))
     return workflow
 
 
-def _topology(model: EffectiveModel) -> tuple[list[str], list[dict[str, str]], Drawing]:
+def _topology(model: EffectiveModel) -> tuple[Outline, Drawing]:
     written = model.graph.root.under("topology_template", "node_templates")
     nodes = [model.nodes[each.name] for each in written]
     shapes = {
@@ -44,4 +37,4 @@ def _topology(model: EffectiveModel) -> tuple[list[str], list[dict[str, str]], D
             is_peer = is_a("tosca.relationships.ConnectsTo")
             stroke: Stroke = "solid" if is_a(HOSTED_ON) else "bold" if is_peer else "dashed"
             drawing.arrows.append(Arrow(*ends, stroke, requirement.name))
-    return list(shapes), edges, drawing
+    return Outline(list(shapes), edges), drawing

@@ -78,7 +78,7 @@ class Assembler:
                 )
             value = self._evaluator.value(holder, "properties", name)
             if source and value is not None:
-                element.properties[name], element.origins[name] = value, source.origin
+                element.properties[name] = value
             elif must_be_complete and not source and name in defined and defined[name].is_required:
                 self._findings.error(holder.origin, f"{holder.label} needs the property {name}")
         for name in holder.names_in("attributes"):

@@ -18,7 +18,6 @@ class Element:
     types: tuple[str, ...]
     properties: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)  # those with a value before the run
-    origins: dict[str, Origin] = field(default_factory=dict)  # of each property's value
 
     @property
     def type(self) -> str:

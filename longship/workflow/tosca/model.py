@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from longship.errors import PlanError
-from longship.workflow.graph.origin import Problem
+from longship.workflow.graph.origin import unset_input
 from longship.workflow.tosca.assembly import Assembler
 from longship.workflow.tosca.elements import Parameter
 from longship.workflow.tosca.form_check import check_form, check_version
@@ -62,7 +62,8 @@ class EffectiveModel:
         sections.check_workflows()
 
         self.warnings = findings.in_order()
-        self._obstacles = [*map(self._lacking, graph.missing_inputs()), *evaluator.obstacles]
+        unset = (unset_input(name, self.inputs[name].origin) for name in graph.missing_inputs())
+        self._obstacles = [*unset, *evaluator.obstacles]
         if findings.errors:
             findings.warnings |= {each._replace(is_error=False): None for each in self._obstacles}
             raise findings.refusal()
@@ -105,10 +106,6 @@ class EffectiveModel:
             self.graph._findings.error(definition.entities[-1].origin, f"{label} needs a value")
         value = source and self._evaluator.values.convert(source, definition, label, call)
         return _parameter(name, definition, value)
-
-    def _lacking(self, name: str) -> Problem:
-        message = f"the input {name} has no value yet. Give one with --input {name}=VALUE."
-        return Problem(message, self.inputs[name].origin)
 
 
 def _parameter(name: str, definition: Layers, value: Any) -> Parameter:

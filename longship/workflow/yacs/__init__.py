@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from longship.workflow.graph.origin import Refusal
+from longship.workflow.graph.reading import Reading
 from longship.workflow.graph.workflow import Workflow
 from longship.workflow.yacs.document import parse
 from longship.workflow.yacs.findings import Findings
@@ -29,5 +30,5 @@ def read(path: Path, texts: Mapping[str, str]) -> Workflow:
     if any(problem.is_error for problem in findings.problems):
         findings.problems += filter(wiring.is_news, workflow._problems())
         raise Refusal(findings.in_order())
-    workflow._warnings += findings.in_order()
+    workflow._reading = Reading(findings.in_order())
     return workflow

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from longship.workflow.graph.functions import FunctionNode
+from longship.workflow.graph.functions import FunctionNode, named_in_order
 from longship.workflow.graph.node import TaskOptions
 from longship.workflow.graph.types import INT, Mismatch, TypeCode
 from longship.workflow.json_values import as_json
@@ -109,9 +109,7 @@ class Function(Script):
         names = list(self.outputs)
         if len(names) < 2:
             return dict.fromkeys(names, returned)
-        if not isinstance(returned, tuple | list) or len(returned) != len(names):
-            raise Mismatch(f"it must return {len(names)} values: {', '.join(names)}")
-        return dict(zip(names, returned, strict=True))
+        return named_in_order(names, returned)
 
     def essence(self) -> object:
         return super().essence(), self.name

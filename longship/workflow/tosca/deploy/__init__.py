@@ -1,7 +1,7 @@
 """Lowers a service template to the ordinary graph."""
 
 from longship.workflow.graph.lifecycle import Lifecycle
-from longship.workflow.graph.origin import Refusal
+from longship.workflow.graph.origin import Problem, Refusal
 from longship.workflow.graph.workflow import Workflow
 from longship.workflow.tosca.deploy.lowering import Lowering
 from longship.workflow.tosca.model import EffectiveModel
@@ -18,10 +18,13 @@ class Deployment(Lifecycle, Workflow):
         return (self._values,)
 
 
-def build(model: EffectiveModel) -> Workflow:
+def build(model: EffectiveModel) -> tuple[Workflow, list[Problem]]:
+    """From a model with no errors and a value for every input.
+
+    Raises Refusal for what a check must fail on, and returns what only a run must refuse.
+    """
     deployment = Deployment(model)
     lowering = Lowering(model, deployment)
     if lowering.errors:
         raise Refusal(lowering.errors)
-    deployment._obstacles += lowering.obstacles
-    return deployment
+    return deployment, lowering.obstacles

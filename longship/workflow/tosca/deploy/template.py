@@ -7,7 +7,7 @@ from typing import Any
 
 from longship.errors import PlanError
 from longship.workflow.graph.lifecycle import Lifecycle
-from longship.workflow.graph.origin import Origin, Problem, Refusal
+from longship.workflow.graph.origin import Refusal, unreadable
 from longship.workflow.graph.strategies import Strategy
 from longship.workflow.json_values import as_json
 from longship.workflow.runtime.wire import Order, Site
@@ -36,8 +36,7 @@ class Template(Lifecycle):
         try:
             inputs = EffectiveModel(file).inputs
         except OSError as error:
-            problem = Problem(f"it cannot be read: {error.strerror}", Origin(str(file), None))
-            raise Refusal([problem]) from None
+            raise unreadable(str(file), error) from None
         defaults = {k: each.value for k, each in inputs.items() if each.value != Input(k)}
         model = EffectiveModel(file, {key: Input(key) for key in inputs})
         admission = Admission(file)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # Each is a module of longship.bench, with a function of its name that takes the rounds.
 _USUAL = [
     "inference",
+    "graphs",
     "table",
 ]
 _ON_REQUEST = ["openfoam", "workflow"]

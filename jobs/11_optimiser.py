@@ -1,5 +1,6 @@
 """SciPy's differential evolution fits a damped oscillator, a whole generation side by side.
 
+pip install scipy
 longship workflow run jobs/11_optimiser.py --run-dir runs/fit
 """
 

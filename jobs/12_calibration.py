@@ -3,7 +3,7 @@
     longship workflow run jobs/12_calibration.py --run-dir runs/lewis
     longship submit --nodes 2 --ranks-per-node 2 --wait jobs/12_calibration.py --run-dir runs/lewis
 
-Kill either at any moment, and add --resume. No run that has ended is repeated.
+Kill either at any moment, and add --resume. No run that has ended is repeated. It needs SciPy.
 """
 
 import numpy as np

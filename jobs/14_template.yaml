@@ -5,7 +5,7 @@
 tosca_definitions_version: tosca_simple_yaml_1_3
 topology_template:
   inputs:
-    model: {type: string, default: ../longship/demo/rate.onnx}
+    model: {type: string, default: 14_rate.onnx}  # a copy of the demo's network
     lewis: {type: float, default: 0.3, constraints: [{in_range: [0.2, 2]}]}
   node_templates:
     nodes:

@@ -1,4 +1,4 @@
-"""The folder through which letters reach a run. docs/recipes.md has their format."""
+"""The folder through which letters reach a run. docs/file-formats.md has their format."""
 
 import json
 import os

@@ -223,7 +223,7 @@ def test_changed_newer_and_foreign_files(saved, tmp_path):
         Programme.load(saved)
     with h5py.File(saved, "r+") as file:
         file.attrs["format"] = container.FORMAT + 1
-    with pytest.raises(PlanError, match=r"format 2.*pip install --upgrade"):
+    with pytest.raises(PlanError, match=r"format 2.*Upgrade Longship"):
         Programme.load(saved)
     h5py.File(saved, "w").close()
     with pytest.raises(PlanError, match="holds no programme"):

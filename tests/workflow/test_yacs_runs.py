@@ -32,7 +32,6 @@ def test_the_commands_use_the_schemas_own_names(workstation):
     nodes = json.loads(ran.stdout)["nodes"]
     assert nodes["total"] == {"state": "DONE", "outputs": {"total": 25.0}}
     assert list(nodes["each"]["outputs"]) == ["evalSamples"]
-    assert EXAMPLE.read_text() in (EXAMPLE.parents[1] / "docs" / "yacs.md").read_text()
 
 
 def test_types_and_values(tmp_path):

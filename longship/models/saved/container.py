@@ -60,7 +60,7 @@ def read(group: Any) -> tuple[Arrays, str]:
     if version > FORMAT:
         raise PlanError(
             f"it is in format {version}, and this Longship reads up to {FORMAT}. "
-            "Upgrade it: pip install --upgrade longship-hpc"
+            "Upgrade Longship to read it."
         )
     if len(group) > MAX_ARRAYS:
         raise Damaged(f"it has more than {MAX_ARRAYS} datasets")

@@ -51,7 +51,7 @@ def exact_speed(lewis):
 def test_the_example_declares_the_demos_programme():
     given = EffectiveModel(FLAME).nodes["chemistry"].properties
     declared, known = programme_of("chemistry", given, FLAME.parent), rate_programme()
-    assert declared.model.samefile(known.model)
+    assert declared.model.read_bytes() == known.model.read_bytes()
     for name in "inputs", "outputs", "bypass":
         assert getattr(declared, name) == getattr(known, name)
 

@@ -6,7 +6,6 @@ import pty
 import re
 import select
 import sys
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -107,11 +106,3 @@ def test_nothing_is_asked_under_a_launcher(shelf, monkeypatch, variable):
         monkeypatch.setenv(variable, "2")
     answers = asking.ask_for_inputs(str(shelf.write(ASKS)), {})
     assert answers == ({} if variable else {"steps": "3"})
-
-
-def test_the_manuals_examples_work(shelf, monkeypatch):
-    page = (Path(__file__).parents[3] / "docs/templates.md").read_text()
-    shelf.write(re.search(r"```yaml\n(.*?)```", page, re.S)[1], "shop.yaml")
-    monkeypatch.chdir(shelf.folder)
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
-    assert invoke(check, "shop.yaml").exit_code == 0

@@ -88,6 +88,11 @@ def dense_backend(
     )
 
 
+def bare_multiply_adds(count: float, dtype: np.dtype[Any]) -> float:
+    """Do at least `count` multiply-adds at the chosen build's peak rate, and return how many."""
+    return float(lib.ls_dense_bare_multiply_adds(count, dtype.itemsize, chosen_kernel().encode()))
+
+
 def _runnable(kernel: str, remedy: str) -> str:
     available = available_kernels()
     if kernel not in available:

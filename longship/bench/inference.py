@@ -1,7 +1,7 @@
 """A whole exchange, from float64 solver arrays to committed outputs, on one core."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -12,8 +12,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from longship._native.dense import bare_multiply_adds
 from longship.bench.peer import InProcess
-from longship.bench.timing import Result, interleaved, one_core
+from longship.bench.timing import Figure, Result, interleaved, one_core
 from longship.coupling.ship import Longship
 from longship.errors import LongshipError
 from longship.plan.programme import Programme
@@ -28,6 +29,7 @@ class Work:
     rows: int = 131072
     rounds: int = 20
     dtype: str = "float32"
+    against_peak: bool = False
 
 
 _WORKS = (
@@ -35,7 +37,7 @@ _WORKS = (
     Work((9, 64, 64, 1), "Relu"),
     Work((5, *[30] * 8, 10), "Relu"),
     Work((6, 20, 6), "LeakyRelu", rounds=100),
-    Work((11, 1600, 800, 400, 1), "Gelu", rows=16384, rounds=5),
+    Work((11, 1600, 800, 400, 1), "Gelu", rows=16384, rounds=5, against_peak=True),
     Work((557, 384, 1024, 640, 368), "Relu", rows=16, rounds=500),
     Work((9, 64, 64, 1), "Tanh", rounds=10, dtype="float64"),
     Work((9, 64, 64, 1), "Relu", rounds=10, dtype="float64"),
@@ -62,8 +64,17 @@ def dense_network(
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
 
 
-def compare(name: str, model: onnx.ModelProto, rows: int, rounds: int) -> Result:
-    """Times any model of one (rows, width) input and one such output beside ONNX Runtime."""
+def compare(
+    name: str,
+    model: onnx.ModelProto,
+    rows: int,
+    rounds: int,
+    others: Mapping[str, Callable[[], object]] | None = None,
+) -> Result:
+    """Times any model of one (rows, width) input and one such output beside ONNX Runtime.
+
+    `others` take their turns in the same rounds, and their timings come last.
+    """
     inputs, outputs = (
         value.type.tensor_type.shape.dim[1].dim_value
         for value in (*model.graph.input, *model.graph.output)
@@ -84,9 +95,9 @@ def compare(name: str, model: onnx.ModelProto, rows: int, rounds: int) -> Result
             if best:
                 title = f"ONNX Runtime, best chunk ({best} rows)"
                 contestants[title] = partial(peer.exchange, x, chunked, best)
-            timings = interleaved(contestants, rounds)
+            timings = interleaved({**contestants, **(others or {})}, rounds)
     if not all(
-        np.allclose(each, whole, 1e-4, 1e-4) for each in [ours, chunked][: len(timings) - 1]
+        np.allclose(each, whole, 1e-4, 1e-4) for each in ([ours, chunked] if best else [ours])
     ):
         raise LongshipError("the outputs differ from ONNX Runtime's, so the times mean nothing")
     setting = f"CPU {core} only; {ship.hosts[0].backends['bench']}"
@@ -105,8 +116,24 @@ def _best_chunk(
     return int(min(interleaved(trials, rounds), key=lambda timing: timing.median_seconds).name)
 
 
+def _measure(work: Work, rounds: int) -> Result:
+    name = f"{'-'.join(map(str, work.widths))} {work.activation}, {work.dtype}"
+    model = dense_network(work.widths, work.activation, work.dtype)
+    if not work.against_peak:
+        return compare(name, model, work.rows, rounds)
+    needed = work.rows * sum(inputs * outputs for inputs, outputs in pairwise(work.widths))
+    bare = partial(bare_multiply_adds, needed, np.dtype(work.dtype))
+    result = compare(name, model, work.rows, rounds, {"As many bare multiply-adds": bare})
+    ours = 2e-9 * needed / result.timings[0].median_seconds
+    peak = 2e-9 * bare() / result.timings[-1].median_seconds
+    figures = (
+        Figure("Longship", ours, "GFLOP/s"),
+        Figure("Measured peak of this build", peak, "GFLOP/s"),
+        Figure("Share of the peak", 100 * ours / peak, "%"),
+    )
+    return replace(result, figures=figures)
+
+
 def inference(rounds: int | None = None, works: Sequence[Work] = _WORKS) -> Iterator[Result]:
     for work in works:
-        name = f"{'-'.join(map(str, work.widths))} {work.activation}, {work.dtype}"
-        model = dense_network(work.widths, work.activation, work.dtype)
-        yield compare(name, model, work.rows, rounds or work.rounds)
+        yield _measure(work, rounds or work.rounds)

@@ -54,6 +54,19 @@ const char *ls_dense_kernel_name(size_t index) {
     return found ? found->name : NULL;
 }
 
+static const build *build_named(const char *name) {
+    const build *found;
+    for (size_t i = 0; (found = runnable_build(i)); i++)
+        if (strcmp(found->name, name) == 0) break;
+    return found;
+}
+
+double ls_dense_bare_multiply_adds(double count, ls_dtype dtype, const char *kernel_name) {
+    const build *chosen = build_named(kernel_name);
+    if (!chosen) return 0;
+    return (dtype == LS_FLOAT32 ? chosen->float32 : chosen->float64)->bare_multiply_adds(count);
+}
+
 static double multiply_adds_per_row(const ls_layer *layers, size_t count, ls_dtype dtype) {
     double total = TRANSPOSE_COST * ((double)layers[0].inputs + layers[count - 1].outputs);
     for (const ls_layer *layer = layers; layer < layers + count; layer++) {
@@ -77,9 +90,7 @@ static void destroy(void *model) {
 
 int ls_dense_create(ls_backend *backend, const ls_layer *layers, size_t count, ls_dtype dtype,
                     const char *kernel_name) {
-    const build *chosen;
-    for (size_t i = 0; (chosen = runnable_build(i)); i++)
-        if (strcmp(chosen->name, kernel_name) == 0) break;
+    const build *chosen = build_named(kernel_name);
     if (!chosen) return ENOTSUP;
 
     const ls_kernel *kernel = dtype == LS_FLOAT32 ? chosen->float32 : chosen->float64;

@@ -13,4 +13,8 @@ const char *ls_dense_kernel_name(size_t index);
 int ls_dense_create(ls_backend *backend, const ls_layer *layers, size_t count, ls_dtype dtype,
                     const char *kernel_name);
 
+/* Keeps a build's multiply-add units full, with no loads, for at least `count` values. Returns how
+ * many it did, or 0 for a kernel that is not named above. */
+double ls_dense_bare_multiply_adds(double count, ls_dtype dtype, const char *kernel_name);
+
 #endif

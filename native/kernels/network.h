@@ -47,6 +47,7 @@ typedef struct {
     size_t lanes, max_group;
     void (*run)(const ls_network *network, size_t rows, const void *input, void *output,
                 void *workspace);
+    double (*bare_multiply_adds)(double count);
 } ls_kernel;
 
 struct ls_network {

@@ -5,6 +5,7 @@
 
 #include "kernels/elementwise.h"
 #include "kernels/multiply.h"
+#include "kernels/peak.h"
 #include "kernels/transpose.h"
 
 enum { STRIP_ROWS = LS_STRIP_VECTORS * LANES };
@@ -89,6 +90,6 @@ static TARGET void run(const ls_network *network, size_t rows, const void *input
     }
 }
 
-const ls_kernel KERNEL = {(ls_dtype)REAL_BYTES, LANES, MAX_GROUP, run};
+const ls_kernel KERNEL = {(ls_dtype)REAL_BYTES, LANES, MAX_GROUP, run, bare_multiply_adds};
 
 #endif

@@ -247,6 +247,11 @@ static inline void check_kernel(const char *name, const ls_kernel *kernel, const
     }
     check_networks(kernel, twin);
     check_skips(kernel, twin);
+
+    /* The sums themselves count the work, in turns of one instruction each. */
+    double done = kernel->bare_multiply_adds(1e5);
+    CHECK(done >= 1e5 && fmod(done, kernel->max_group * LS_STRIP_VECTORS * kernel->lanes) == 0,
+          "%g multiply-adds", done);
 }
 
 #endif

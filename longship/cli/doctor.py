@@ -14,7 +14,7 @@ import click
 
 from longship._native.dense import available_kernels, chosen_kernel
 from longship.cli import trial
-from longship.cli.run import launcher_option
+from longship.cli.jobs import launcher_option
 from longship.cluster import slurm
 from longship.cluster.children import CANCELLING
 from longship.cluster.job import hearing, run_job, temporary_logbook

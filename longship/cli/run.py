@@ -1,14 +1,18 @@
 """`longship run`"""
 
 import os
-import signal
-import sys
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
+from longship.cli.jobs import (
+    attending,
+    conclude,
+    launcher_option,
+    logbook_option,
+    requeue_option,
+)
 from longship.cli.solver_options import (
     launch_options,
     launcher_words,
@@ -16,9 +20,8 @@ from longship.cli.solver_options import (
     stated_solver_options,
 )
 from longship.cluster import slurm
-from longship.cluster.children import CANCELLING
-from longship.cluster.job import hearing, run_job, temporary_logbook
-from longship.cluster.launcher import LAUNCHERS, plan_launch
+from longship.cluster.job import run_job
+from longship.cluster.launcher import plan_launch
 from longship.cluster.runner import runner_command
 from longship.errors import PlanError
 from longship.records.logbook import Logbook, Outcome
@@ -26,11 +29,6 @@ from longship.records.logbook import Logbook, Outcome
 # Everything after the driver is the driver's.
 DRIVER_LAST = {"allow_interspersed_args": False}
 driver_argument = click.argument("driver", metavar="DRIVER|SOLVER")
-launcher_option = click.option(
-    "--launcher",
-    type=click.Choice(LAUNCHERS),
-    help="By default srun inside a Slurm allocation, and mpiexec elsewhere.",
-)
 
 
 @click.command(context_settings=DRIVER_LAST)
@@ -41,8 +39,8 @@ launcher_option = click.option(
     help="Inside an allocation, the default is one for each of its tasks.",
 )
 @launcher_option
-@click.option("--requeue", is_flag=True, help="After a requested stop, requeue this Slurm job.")
-@click.option("--logbook", "kept", type=click.Path(path_type=Path), hidden=True)  # for submit
+@requeue_option
+@logbook_option
 @solver_options
 @driver_argument
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
@@ -68,26 +66,13 @@ def run(
             raise click.UsageError(
                 f"{option} works only inside a Slurm job. See `longship submit`."
             )
-    with (
-        hearing(signal.SIGUSR1, *CANCELLING) as heard,
-        nullcontext(Logbook(kept.absolute())) if kept else temporary_logbook() as logbook,
-    ):
-        logbook.begin()
+    with attending(kept) as (logbook, heard):
         if stated:
             outcome = _couple([driver, *arguments], stated, ranks, launcher, logbook, heard)
         else:
             rank = runner_command(str(logbook.folder), driver, list(arguments))
             outcome = run_job(plan_launch(rank, ranks, launcher), logbook, heard)
     conclude(outcome, logbook, requeue)
-
-
-def conclude(outcome: Outcome, logbook: Logbook, requeue: bool) -> NoReturn:
-    tell(outcome)
-    if requeue and outcome.status == "stopped" and not outcome.is_idle:
-        logbook.discard()  # this is no longer the job's outcome
-        with hearing(signal.SIGTERM):  # which is Slurm's answer
-            slurm.ask("scontrol", "requeue", slurm.this_job(os.environ))
-    sys.exit(outcome.exit_status)
 
 
 def _couple(
@@ -117,11 +102,3 @@ def _couple(
         logbook.settle(None)
         raise
     return carry_out(orders, launcher, logbook, heard)
-
-
-def tell(outcome: Outcome) -> None:
-    """One last line. The ranks have printed the details."""
-    if outcome.status == "stopped":
-        click.echo("longship: stopped on request, before the end", err=True)
-    elif outcome.cause:
-        click.echo(f"longship: {outcome.status}: {outcome.cause.splitlines()[0]}", err=True)

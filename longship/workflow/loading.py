@@ -20,15 +20,19 @@ from longship.workflow.graph.workflow import Workflow
 from longship.workflow.recipe.recipe import Recipe
 
 MODULE = "__workflow__"
-TEMPLATES = "longship.workflow.tosca"
+_TEMPLATES = "longship.workflow.tosca"
 # Each has `read(path, texts) -> Workflow`, and raises Refusal.
-READERS = {".xml": "longship.workflow.yacs", ".yaml": TEMPLATES, ".yml": TEMPLATES}
+_READERS = {".xml": "longship.workflow.yacs", ".yaml": _TEMPLATES, ".yml": _TEMPLATES}
 
 _loading: list[Path] = []
 
 
 class Found(BaseException):
     """A file that is being loaded has called `run`. That is as far as it need go."""
+
+
+def is_template(file: str) -> bool:
+    return _READERS.get(Path(file).suffix.lower()) == _TEMPLATES
 
 
 def is_loading() -> bool:
@@ -40,12 +44,12 @@ def load(file: str, texts: Mapping[str, str]) -> Workflow:
     path, origin = Path(file), Origin(file, None)
     try:
         with _printing_to_stderr():
-            if reader := READERS.get(path.suffix.lower()):
+            if reader := _READERS.get(path.suffix.lower()):
                 workflow: Workflow = import_module(reader).read(path, texts)
             elif path.suffix == ".py":
                 workflow = _from_python(path)
             else:
-                raise PlanError(f"a workflow's file ends in {listed(['.py', *READERS])}")
+                raise PlanError(f"a workflow's file ends in {listed(['.py', *_READERS])}")
     except OSError as error:
         raise unreadable(file, error) from None
     except Refusal:

@@ -42,14 +42,17 @@ def header(run_dir: Path, report: Mapping[str, Any]) -> Markup:
     )
 
 
+def cause_section(title: str, cause: str, *more: Content) -> Markup:
+    first, _, rest = cause.partition("\n")
+    detail = tag("pre", rest) if rest else None
+    return tag("section.cause", tag("h2", title), tag("p.first", first), detail, *more)
+
+
 def troubles(run_dir: Path, report: Mapping[str, Any]) -> Iterator[Markup]:
     if report["cause"] not in (None, UNFINISHED):
-        first, _, rest = report["cause"].partition("\n")
-        yield tag(
-            "section.cause",
-            tag("h2", "First cause"),
-            tag("p.first", first),
-            tag("pre", rest) if rest else None,
+        yield cause_section(
+            "First cause",
+            report["cause"],
             tag("p.note", "Any later error in the job's log is a consequence of this one."),
         )
     if fallbacks := report.get("fallbacks"):

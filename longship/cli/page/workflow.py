@@ -8,6 +8,7 @@ from pathlib import Path
 from longship.cli.page import document
 from longship.cli.page.charts import bar, duration, key, percent, tiles
 from longship.cli.page.markup import Content, Markup, folded, table, tag
+from longship.cli.page.outcome import cause_section
 from longship.cli.page.style import TIMELINE_STYLE
 from longship.cli.page.timeline import COLOURS, SHADES, timeline
 from longship.cli.tables import counted
@@ -54,14 +55,12 @@ def workflow_page(
 def _errors(status: wording.Status) -> Markup | None:
     if not (errors := status["errors"]):
         return None
-    parts = [error[:_LONGEST_ERROR].partition("\n") for error in errors[:_MOST_ERRORS]]
-    (first, _, rest), *others = parts
-    more = max(len(errors), status["tasks"]["failed"]) - len(parts)
-    return tag(
-        "section.cause",
-        tag("h2", "First error"),
-        tag("p.first", first),
-        tag("pre", rest) if rest else None,
+    shown = [error[:_LONGEST_ERROR] for error in errors[:_MOST_ERRORS]]
+    others = (error.partition("\n") for error in shown[1:])
+    more = max(len(errors), status["tasks"]["failed"]) - len(shown)
+    return cause_section(
+        "First error",
+        shown[0],
         (folded(line, tag("pre", detail or line)) for line, _, detail in others),
         tag("p.note", f"And {more:,} more.") if more else None,
     )

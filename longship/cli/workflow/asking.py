@@ -1,19 +1,18 @@
 """Asks at a terminal for the inputs that a service template still lacks."""
 
 import os
-from pathlib import Path
 
 import click
 
 from longship.cluster import slurm
 from longship.cluster.singletons import started_by
 from longship.workflow.graph.origin import Refusal
-from longship.workflow.loading import READERS, TEMPLATES
+from longship.workflow.loading import is_template
 
 
 def ask_for_inputs(file: str, texts: dict[str, str]) -> dict[str, str]:
     """Asks nothing where nobody could answer, or if the template has errors."""
-    if READERS.get(Path(file).suffix.lower()) != TEMPLATES or not _has_user():
+    if not (is_template(file) and _has_user()):
         return {}
     from longship.workflow.tosca.model import EffectiveModel
 

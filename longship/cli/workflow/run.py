@@ -2,21 +2,19 @@
 
 import json
 import os
-import signal
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from longship.cli.run import conclude, launcher_option
+from longship.cli.jobs import attending, conclude, launcher_option, logbook_option, requeue_option
 from longship.cli.workflow.options import file_argument, input_option, json_option
 from longship.cli.workflow.summary import summarise
 from longship.cluster import slurm
-from longship.cluster.children import CANCELLING
-from longship.cluster.job import hearing, run_job, temporary_logbook
+from longship.cluster.job import run_job
 from longship.cluster.launcher import plan_agents
 from longship.cluster.singletons import started_by
 from longship.errors import LongshipError, PlanError
@@ -46,8 +44,8 @@ _OPTIONS = [
     click.option("--break", "breakpoints", multiple=True, metavar="NODE", help="Pause before it."),
     click.option("--step", is_flag=True, help="Pause before each task."),
     launcher_option,
-    click.option("--requeue", is_flag=True, help="After a requested stop, requeue this Slurm job."),
-    click.option("--logbook", "kept", type=click.Path(path_type=Path), hidden=True),  # for submit
+    requeue_option,
+    logbook_option,
     json_option,
 ]
 
@@ -74,6 +72,7 @@ def run(file: str, texts: dict[str, str], **given: Any) -> None:
     The exit status is 0 if it is DONE, 1 if it failed or was cancelled, and 75 if it has paused.
     """
     from longship.cli.workflow.asking import ask_for_inputs
+    from longship.workflow.loading import is_template
     from longship.workflow.settings import Source
 
     if given["requeue"] and slurm.in_allocation(os.environ):
@@ -81,7 +80,7 @@ def run(file: str, texts: dict[str, str], **given: Any) -> None:
         given.update(resume=True, run_dir=given["run_dir"] or of_job)
     if given["resume"] and not given["run_dir"]:
         raise click.UsageError("--resume needs the --run-dir to continue")
-    if given["resume"] and Path(file).suffix.lower() in (".yaml", ".yml"):
+    if given["resume"] and is_template(file):
         from longship.workflow.history import source_of
 
         with suppress(LongshipError):  # a template needs its inputs in order to be read
@@ -141,11 +140,7 @@ def _live(
 
 
 def _start_agents(launcher: str | None, requeue: bool, kept: Path | None) -> None:
-    with (
-        hearing(signal.SIGUSR1, *CANCELLING) as heard,
-        nullcontext(Logbook(kept.absolute())) if kept else temporary_logbook() as logbook,
-    ):
-        logbook.begin()
+    with attending(kept) as (logbook, heard):
         # In a file, because not every launcher passes on any word.
         logbook.orders.write_text(json.dumps(sys.argv[1:]))
         agent = [sys.executable, "-P", "-m", "longship.cli.workflow.agent", str(logbook.folder)]

@@ -1,11 +1,10 @@
 """Stateful models, and checkpoints on one rank, through one launch."""
 
-import time
-
 import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support.gate import eventually
 
 from longship import (
     Bypass,
@@ -36,7 +35,7 @@ class Total(StatefulEngineBackend):
         state["total"][step.cells] += inputs[:, 0]
         if step.time == -3:
             self.gate.touch()
-            wait_until(lambda: not self.gate.exists())
+            eventually(lambda: not self.gate.exists())
         answer = state["total"][step.cells]
         return {-1: answer * np.nan, -2: np.zeros((1, 9))}.get(step.time, answer), state
 
@@ -50,13 +49,6 @@ class Reporter(Total):
         index = np.nan_to_num(np.array(step.time_index, float), nan=-7)
         facts = step.cell_count, step.time, index, step.rank, step.advances
         return {"y": np.column_stack([step.cells, np.tile(facts, (len(inputs), 1))])}, state
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +124,7 @@ def test_a_checkpoint_does_not_wait_for_a_cancelled_advance(ship, tmp_path):
     gate = ship.run_dir / "gate"
     add(ship, [1, 2])
     pending = ship.submit("total", {"x": np.full(2, 100.0), "y": np.zeros(2)}, time=-3)
-    wait_until(gate.exists)
+    eventually(gate.exists)
     pending.cancel()
     ship.checkpoint(tmp_path / "c.h5")
     gate.unlink()

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 from support.jobs import _TAG as TAG
-from support.jobs import tagged_processes
+from support.jobs import kill_all, tagged_processes
 from support.slurm import Cluster
 
 from longship.records.report import FIRST_CAUSE, UNFINISHED, claimed_cause
@@ -112,9 +112,7 @@ class Trial:
             yield job
         finally:
             self.cluster.run("scancel", job)
-            for pid in self.leftovers():
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+            kill_all(self.leftovers())
 
     def is_there(self):
         mark = "waiting" if self.case.moment == "admission wait" else "there"

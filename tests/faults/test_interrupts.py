@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 from support.gate import eventually
-from support.jobs import _TAG, run_job, succeed, tagged_processes
+from support.jobs import _TAG, kill_all, run_job, succeed, tagged_processes
 from support.slurm import MPIS, mpi_environment
 
 LOOP = """
@@ -48,8 +48,7 @@ def test_ctrl_c_ends_as_cancelled(tmp_path, library, launcher):
         job.wait(20)
         eventually(lambda: not tagged_processes(tag), 5)
     finally:
-        for pid in tagged_processes(tag):
-            os.kill(pid, signal.SIGKILL)
+        kill_all(tagged_processes(tag))
     assert json.loads((tmp_path / "run/report.json").read_text())["status"] == "cancelled"
 
 

@@ -1,11 +1,9 @@
 """A launcher kills every rank when one goes wrong. None of those deaths is the cause."""
 
-import shlex
-import sys
 from pathlib import Path
 
 import pytest
-from support.compiled_jobs import call
+from support.compiled_jobs import build_flags, call
 from support.slurm import MPIS, mpi_environment
 
 from longship import Programme
@@ -13,9 +11,8 @@ from longship.records.report import read_report
 
 
 def cause_of(site, mpi, fault, *command):
-    flags = call(sys.executable, "-m", "longship", "config", "--cflags", "--libs").stdout
     source = Path(__file__).with_name("mpi_solver.c")
-    call("mpicc", source, *shlex.split(flags), cwd=site.folder, env=mpi_environment(mpi))
+    call("mpicc", source, *build_flags(), cwd=site.folder, env=mpi_environment(mpi))
     Programme("same", lambda x: x, {"x": 1}, {"y": 1}).save(site.folder / "same.h5")
     coupled = "--programme=same.h5", "--run-dir=run", "--grace=3", "./a.out", fault
     site.run("longship", *command, *coupled, mpi=mpi, status=1)

@@ -1,8 +1,10 @@
 """The solvers in jobs/: how their own comments say to run them, and what they must compute."""
 
 import re
+import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,12 @@ def call(*command, status=0, **options):
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def build_flags():
+    return shlex.split(
+        call(sys.executable, "-m", "longship", "config", "--cflags", "--libs").stdout
+    )
 
 
 def instructions(name):

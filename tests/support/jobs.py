@@ -39,6 +39,12 @@ def tagged_processes(tag):
     return found
 
 
+def kill_all(pids):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
 def run_job(driver, folder, *arguments, ranks=None, nodes=1, env=(), limit=60):
     """`driver` is a path or source text. Without `ranks` it runs under plain python."""
     if isinstance(driver, str):
@@ -63,10 +69,7 @@ def run_job(driver, folder, *arguments, ranks=None, nodes=1, env=(), limit=60):
         while tagged_processes(tag) and time.time() < ended + 1:
             time.sleep(0.02)
     finally:
-        leftovers = tagged_processes(tag)
-        for pid in leftovers:
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        kill_all(leftovers := tagged_processes(tag))
     return Outcome(done.returncode, done.stdout, done.stderr, ended, [*leftovers.values()], folder)
 
 

@@ -1,15 +1,12 @@
 """Runs Longship's commands as a user would."""
 
-import os
-import signal
 import subprocess
 import sys
 import time
 import uuid
-from contextlib import suppress
 from pathlib import Path
 
-from support.jobs import tagged_processes
+from support.jobs import kill_all, tagged_processes
 from support.slurm import mpi_environment
 
 _PATIENCE = 60
@@ -79,8 +76,6 @@ class Site:
         return tagged_processes(self.tag)
 
     def clear(self):
-        for pid in self.processes():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        kill_all(self.processes())
         for process in self.started:
             process.communicate(timeout=_PATIENCE)

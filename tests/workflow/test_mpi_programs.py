@@ -1,12 +1,10 @@
 """MPI programs and coupled runs as tasks, on one machine."""
 
 import json
-import shlex
-import sys
 from pathlib import Path
 
 import pytest
-from support.compiled_jobs import call
+from support.compiled_jobs import build_flags, call
 from support.slurm import MPIS, mpi_environment
 
 from longship import Programme
@@ -87,8 +85,7 @@ def test_drivers_executables_and_a_rank_that_fails(workstation, mpi):
 
 def test_a_coupled_run_fails_with_the_cause_in_its_report(workstation):
     folder, source = workstation.folder, Path(__file__).parents[1] / "solvers/mpi_solver.c"
-    flags = call(sys.executable, "-m", "longship", "config", "--cflags", "--libs").stdout
-    call("mpicc", source, *shlex.split(flags), cwd=folder, env=mpi_environment("mpich"))
+    call("mpicc", source, *build_flags(), cwd=folder, env=mpi_environment("mpich"))
     Programme("same", lambda x: x, {"x": 1}, {"y": 1}).save(folder / "same.h5")
     workstation.write(SOLVER, "solver.py")
     outputs, errors = run(workstation, COUPLED)

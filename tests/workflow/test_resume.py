@@ -4,16 +4,15 @@ import json
 import os
 import random
 import shutil
-import signal
 import sys
 import threading
 import time
-from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 
 import pytest
 from support import ledger_workflow
+from support.jobs import kill_all
 from support.ledger_workflow import Point
 
 from longship import LongshipError, PlanError
@@ -131,9 +130,7 @@ def test_after_kills_at_random_moments(site, launcher):
         site.until(partial(has_begun, process, size))
         time.sleep(chance.uniform(0, 0.25))
         victims = list(site.processes()) if launcher or life % 2 else [process.pid]
-        for pid in chance.sample(victims, len(victims)):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        kill_all(chance.sample(victims, len(victims)))
         assert "Traceback" not in site.finish(process, None).stderr
         site.until(lambda: not site.processes())
         assert not before & set(take_ledger(site.folder))

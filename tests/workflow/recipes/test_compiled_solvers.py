@@ -1,11 +1,9 @@
 """Solvers in C and Fortran fire events at the recipe that runs them."""
 
 import json
-import shlex
-import sys
 from pathlib import Path
 
-from support.compiled_jobs import call, needs
+from support.compiled_jobs import build_flags, call, needs
 from support.slurm import mpi_environment
 
 from longship._native import installed
@@ -35,9 +33,7 @@ recipe.interaction(note)
 
 def test_a_coupled_solver_in_c_and_a_plain_one_in_fortran_fire(workstation):
     folder = workstation.folder
-    flags = shlex.split(
-        call(sys.executable, "-m", "longship", "config", "--cflags", "--libs").stdout
-    )
+    flags = build_flags()
     mpich = mpi_environment("mpich")
     call("mpicc", HERE / "firing_solver.c", "-o", "c", *flags, cwd=folder, env=mpich)
     sources = installed.fortran_source(), HERE / "firing_solver.f90"

@@ -48,6 +48,8 @@ bool ls_field_compile(ls_field *field, const ls_field_spec *spec) {
         differs(spec, MEMBER(high), __builtin_inf()))
         ok &= repeat(&field->low, spec, MEMBER(low), count) &&
               repeat(&field->high, spec, MEMBER(high), count);
+    field->plain =
+        !(field->inner_factor || field->curve || field->power || field->factor || field->low);
     return ok;
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     double *power;
     double *centre, *factor, *offset;
     double *low, *high;
+    bool plain;      /* it has neither a scale nor bounds */
     bool falls_back; /* a value out of bounds does not reject the response */
 } ls_field;
 

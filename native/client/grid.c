@@ -1,5 +1,7 @@
 #include "client/grid.h"
 
+#include <string.h>
+
 #define INLINE static inline __attribute__((always_inline))
 
 /* Members of packed records are not aligned. */
@@ -18,14 +20,6 @@ ls_view ls_simplify(ls_view view) {
     }
     if (view.shape[2] == 1) view.strides[2] = view.dtype;
     return view;
-}
-
-static bool rows_are_dense(const ls_view *view) {
-    return view->shape[1] == 1 && view->strides[2] == view->dtype;
-}
-
-static bool is_flat(const ls_view *view, ls_rows rows) {
-    return !rows.cells && rows_are_dense(view) && view->strides[0] == view->shape[2] * view->dtype;
 }
 
 INLINE void move(direction way, ls_dtype dtype, char *restrict element, double *restrict value) {
@@ -67,9 +61,9 @@ INLINE void move_block(direction way, ls_dtype dtype, const ls_view *view, ls_ro
                        double *block) {
     char *data = view->data;
     int64_t width = ls_width(view), stride = view->strides[0];
-    if (is_flat(view, rows)) {
+    if (ls_is_flat(view, rows)) {
         move_run(way, dtype, data + rows.first * stride, block, rows.count * width);
-    } else if (rows_are_dense(view) && width >= 4) {
+    } else if (ls_rows_are_dense(view) && width >= 4) {
         for (int64_t r = 0; r < rows.count; r++)
             move_row(way, dtype, data + ls_cell(rows, r) * stride, block + r * width, width);
     } else {
@@ -80,14 +74,11 @@ INLINE void move_block(direction way, ls_dtype dtype, const ls_view *view, ls_ro
     }
 }
 
-LS_VECTORISED const double *ls_load(const ls_view *view, ls_rows rows, double *block) {
+LS_VECTORISED void ls_gather(const ls_view *view, ls_rows rows, double *block) {
     if (view->dtype == LS_FLOAT32)
         move_block(LOAD, LS_FLOAT32, view, rows, block);
-    else if (is_flat(view, rows) && (uintptr_t)view->data % sizeof(double) == 0)
-        return (const double *)view->data + rows.first * view->shape[2];
     else
         move_block(LOAD, LS_FLOAT64, view, rows, block);
-    return block;
 }
 
 LS_VECTORISED void ls_store(const ls_view *view, ls_rows rows, const double *block) {
@@ -95,4 +86,23 @@ LS_VECTORISED void ls_store(const ls_view *view, ls_rows rows, const double *blo
         move_block(STORE, LS_FLOAT32, view, rows, (double *)block);
     else
         move_block(STORE, LS_FLOAT64, view, rows, (double *)block);
+}
+
+/* The top bit is set if every bit of the exponent is. */
+INLINE uint32_t overflow_of(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return (bits & 0x7f800000) + 0x00800000;
+}
+
+LS_VECTORISED bool ls_narrow(const double *restrict values, float *restrict floats, int64_t count) {
+    uint32_t any = 0;
+    for (int64_t i = 0; i < count; i++) any |= overflow_of(floats[i] = (float)values[i]);
+    return !(any >> 31);
+}
+
+LS_VECTORISED bool ls_are_finite(const float *floats, int64_t count) {
+    uint32_t any = 0;
+    for (int64_t i = 0; i < count; i++) any |= overflow_of(floats[i]);
+    return !(any >> 31);
 }

@@ -10,7 +10,7 @@
  * ThreadSanitizer is not yet running when the loader picks one. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
     !defined(__SANITIZE_THREAD__)
-#define LS_VECTORISED __attribute__((target_clones("avx2", "default")))
+#define LS_VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define LS_VECTORISED
 #endif
@@ -32,8 +32,33 @@ static inline int64_t ls_width(const ls_view *view) {
 /* Merges the component axes where it can, which the fast paths rely on. */
 ls_view ls_simplify(ls_view view);
 
-/* Returns `block`, or the view's own memory if that is flat float64 already. */
-const double *ls_load(const ls_view *view, ls_rows rows, double *block);
+static inline bool ls_rows_are_dense(const ls_view *view) {
+    return view->shape[1] == 1 && view->strides[2] == view->dtype;
+}
+
+static inline bool ls_is_flat(const ls_view *view, ls_rows rows) {
+    return !rows.cells && ls_rows_are_dense(view) &&
+           view->strides[0] == view->shape[2] * view->dtype;
+}
+
+/* The rows' own memory if that is flat, aligned and of this type. Otherwise NULL. */
+static inline void *ls_flat_memory(const ls_view *view, ls_rows rows, ls_dtype dtype) {
+    if (view->dtype != dtype || !ls_is_flat(view, rows) || (uintptr_t)view->data & (dtype - 1))
+        return NULL;
+    return (char *)view->data + rows.first * view->strides[0];
+}
+
+void ls_gather(const ls_view *view, ls_rows rows, double *block);
 void ls_store(const ls_view *view, ls_rows rows, const double *block);
+
+/* Returns `block`, or the view's own memory if that is flat float64 already. */
+static inline const double *ls_load(const ls_view *view, ls_rows rows, double *block) {
+    const double *own = ls_flat_memory(view, rows, LS_FLOAT64);
+    return own ? own : (ls_gather(view, rows, block), block);
+}
+
+/* These two return whether every float is finite. */
+bool ls_narrow(const double *values, float *floats, int64_t count);
+bool ls_are_finite(const float *floats, int64_t count);
 
 #endif

@@ -26,8 +26,8 @@ ls_view ls_packed_view(const ls_transfer *transfer, const ls_field *field) {
                      {(int64_t)tensor.width * tensor.dtype, 0, tensor.dtype}};
 }
 
-static ls_status sweep(ls_transfer *transfer, uint32_t first_field, uint32_t end_field,
-                       step *apply) {
+static inline __attribute__((always_inline)) ls_status
+sweep(ls_transfer *transfer, uint32_t first_field, uint32_t end_field, step *apply) {
     const ls_binding *binding = transfer->binding;
     for (int64_t top = 0; top < transfer->rows.count; top += SWEEP_ROWS) {
         int64_t end =
@@ -98,9 +98,13 @@ static ls_status check_bounds(ls_transfer *transfer, const piece *part, const do
 
 static ls_status pack_piece(ls_transfer *transfer, const piece *part) {
     const double *values = ls_load(part->view, part->cells, transfer->block);
-    ls_status status = check_bounds(transfer, part, values);
-    if (status != LS_OK) return status;
-    values = ls_scale(part->field, values, transfer->block, part->values);
+    if (!part->field->plain) {
+        ls_status status = check_bounds(transfer, part, values);
+        if (status != LS_OK) return status;
+        values = ls_scale(part->field, values, transfer->block, part->values);
+    }
+    float *floats = ls_flat_memory(&part->packed, part->rows, LS_FLOAT32);
+    if (floats && ls_narrow(values, floats, part->values)) return LS_OK;
     int64_t at = ls_find_not_finite(values, part->values, part->packed.dtype);
     if (at < 0) {
         ls_store(&part->packed, part->rows, values);
@@ -114,13 +118,14 @@ static ls_status pack_piece(ls_transfer *transfer, const piece *part) {
                                     : "Active inputs must be finite.");
 }
 
-static const double *load_output(const ls_transfer *transfer, const piece *part) {
-    const double *values = ls_load(&part->packed, part->rows, transfer->block);
-    return ls_unscale(part->field, values, transfer->block, part->values);
+static const double *load_output(const piece *part, double *block) {
+    return ls_unscale(part->field, ls_load(&part->packed, part->rows, block), block, part->values);
 }
 
 static ls_status validate_piece(ls_transfer *transfer, const piece *part) {
-    const double *values = load_output(transfer, part);
+    const float *floats = ls_flat_memory(&part->packed, part->rows, LS_FLOAT32);
+    if (floats && part->field->plain && ls_are_finite(floats, part->values)) return LS_OK;
+    const double *values = load_output(part, transfer->block);
     int64_t at = ls_find_not_finite(values, part->values, part->view->dtype);
     if (at < 0) return check_bounds(transfer, part, values);
     double value = values[at], answer = ls_load(&part->packed, part->rows, transfer->block)[at];
@@ -135,7 +140,9 @@ static ls_status validate_piece(ls_transfer *transfer, const piece *part) {
 
 /* Unscaling a second time costs less than a staging copy of every output. */
 static ls_status commit_piece(ls_transfer *transfer, const piece *part) {
-    ls_store(part->view, part->cells, load_output(transfer, part));
+    double *own = ls_flat_memory(part->view, part->cells, LS_FLOAT64);
+    const double *values = load_output(part, own ? own : transfer->block);
+    if (values != own) ls_store(part->view, part->cells, values);
     return LS_OK;
 }
 

@@ -31,6 +31,8 @@ static inline void ls_ring(ls_signal *bell) {
 
 /* Returns 0 if the word may have changed, else ETIMEDOUT or EINTR. */
 static inline int ls_sleep(ls_signal *signal, uint32_t seen, int64_t nanoseconds) {
+    /* On a shared core, a peer that was just woken may have answered already. */
+    if (atomic_load(&signal->word) != seen) return 0;
     struct timespec limit = {nanoseconds / LS_SECOND, nanoseconds % LS_SECOND};
     atomic_store(&signal->asleep, 1);
     long failed = syscall(SYS_futex, &signal->word, FUTEX_WAIT, seen,

@@ -77,6 +77,12 @@ struct ls_connection {
     TAILQ_ENTRY(ls_connection) in_host, in_seat, in_line;
 };
 
+/* A home worker's count of rests on its rank's CPU, and of spins elsewhere that ended in news. */
+typedef struct {
+    uint32_t shared, doublings, caught;
+    int64_t shared_since;
+} ls_rests;
+
 typedef struct {
     ls_host *host;
     ls_seat *seat;
@@ -89,6 +95,7 @@ typedef struct {
     uint64_t workspace_bytes, estimate_bytes;
     const ls_programme *last_user; /* of the workspace, and its rows. NULL if it is new */
     uint64_t last_rows;
+    ls_rests rests;
 } ls_worker;
 
 struct ls_seat {
@@ -177,6 +184,11 @@ void ls_note_habit(ls_connection *job);
 void ls_answer(ls_host *host, ls_connection *job);
 /* Lets the seat's held ranks go, or returns for how long to linger first. Else LS_FOREVER. */
 int64_t ls_release_or_linger(ls_host *host, ls_seat *seat);
+
+/* rest.c. Neither is called under the lock. */
+void ls_move_to(const cpu_set_t *cpus);
+/* Returns once the bell may have changed from `bell`, or after that time. */
+void ls_rest(ls_worker *worker, uint32_t bell, int64_t nanoseconds);
 
 /* worker.c */
 void *ls_worker_main(void *worker);

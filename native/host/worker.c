@@ -53,17 +53,12 @@ static void run_tile(ls_worker *worker, uint64_t tile, stint *done, char *messag
     add_usage(&done->usage, usage);
 }
 
-/* This fails if each task has a cpuset of its own. The worker then keeps the host's CPUs. */
-static void move_to(const cpu_set_t *cpus) {
-    sched_setaffinity(0, CPU_ALLOC_SIZE(LS_MAX_CPUS), cpus);
-}
-
 /* Runs without the lock, until the tiles run out or the bell says that something has changed. */
 static stint run_tiles(ls_worker *worker, uint64_t tile, uint32_t bell, char *message) {
     ls_connection *job = worker->job;
     /* The threads that a backend starts inherit this one's CPUs. */
     bool owns_threads = job->programme->spec.backend.owns_threads;
-    if (owns_threads) move_to(worker->host->cpus);
+    if (owns_threads) ls_move_to(worker->host->cpus);
     stint done = {.nanoseconds = -ls_stamp(job->timed)};
     while (tile < job->tile_count) {
         run_tile(worker, tile, &done, message);
@@ -73,7 +68,7 @@ static stint run_tiles(ls_worker *worker, uint64_t tile, uint32_t bell, char *me
         tile = atomic_fetch_add_explicit(&job->next_tile, 1, memory_order_relaxed);
     }
     done.nanoseconds += ls_stamp(job->timed);
-    if (owns_threads) move_to(worker->seat->cpus);
+    if (owns_threads) ls_move_to(worker->seat->cpus);
     return done;
 }
 
@@ -100,18 +95,6 @@ static void report(ls_worker *worker, stint done, char *message) {
     strcpy(job->control->reply.message, message);
 }
 
-static void rest(ls_worker *worker, uint32_t bell, int64_t nanoseconds) {
-    ls_doorbell *doorbell = worker->seat->doorbell;
-    if (worker == worker->seat->workers && worker->seat->role == LS_SEAT_RANK &&
-        worker->host->spins) {
-        int cpu = sched_getcpu();
-        atomic_store_explicit(&doorbell->worker_cpu, cpu, memory_order_relaxed);
-        uint32_t spins = doorbell->rank_cpu != cpu ? worker->host->spins : 0;
-        if (ls_spin(worker->bell, bell, &spins)) return;
-    }
-    ls_sleep(worker->bell, bell, nanoseconds);
-}
-
 void *ls_worker_main(void *argument) {
     ls_worker *worker = argument;
     ls_host *host = worker->host;
@@ -119,7 +102,7 @@ void *ls_worker_main(void *argument) {
     char message[LS_MESSAGE_BYTES];
     bool background = worker->seat->role == LS_SEAT_BACKGROUND;
     pthread_setname_np(pthread_self(), background ? "longship-aside" : "longship-worker");
-    move_to(worker->seat->cpus);
+    ls_move_to(worker->seat->cpus);
 
     for (ls_lock(host); !host->stopping;) {
         /* Read before looking, so that news during the look ends the sleep at once. */
@@ -141,7 +124,7 @@ void *ls_worker_main(void *argument) {
             ls_recruit(host);
             worker->idle = true;
             ls_unlock(host);
-            rest(worker, bell, linger);
+            ls_rest(worker, bell, linger);
             ls_lock(host);
         }
     }

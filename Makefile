@@ -11,7 +11,7 @@ PIP = $(RUN) python -m pip --disable-pip-version-check --quiet
 LIMIT = timeout --foreground --kill-after=10
 MPI_TESTS = python -m pytest --with-mpi -q -p no:cacheprovider tests/mpi
 CORE = longship/_native/_core.abi3.so
-C_FILES = $(shell find $(wildcard native tests jobs) -name '*.[ch]')
+C_FILES = $(shell find $(wildcard native tests jobs longship) -name '*.[ch]')
 
 .PHONY: core demo test test-python test-mpi test-packaging lint clean
 

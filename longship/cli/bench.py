@@ -18,6 +18,9 @@ _USUAL = [
     "inference",
     "graphs",
     "table",
+    "linear",
+    "latency",
+    "profiling",
 ]
 _ON_REQUEST = ["openfoam", "workflow"]
 

@@ -28,10 +28,8 @@ class _Graph:
         return name
 
     def linear(self, x: str, inputs: int = _WIDTH, outputs: int = _WIDTH) -> str:
-        weights, bias = (
-            self._rng.normal(size=shape) / np.sqrt(inputs) for shape in [(inputs, outputs), outputs]
-        )
-        return self.op("Gemm", x, weights, bias)
+        weights = self._rng.normal(size=(inputs + 1, outputs)) / np.sqrt(inputs)
+        return self.op("Gemm", x, weights[:-1], weights[-1])
 
     def model(self, output: str) -> onnx.ModelProto:
         x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["rows", _INPUTS])

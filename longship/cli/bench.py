@@ -21,6 +21,9 @@ _USUAL = [
     "linear",
     "latency",
     "profiling",
+    "balance",
+    "launch",
+    "memory",
 ]
 _ON_REQUEST = ["openfoam", "workflow"]
 

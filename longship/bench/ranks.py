@@ -1,0 +1,39 @@
+"""Running a benchmark's solver as an MPI job of its own."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from longship.bench.timing import Unavailable
+from longship.cluster.children import python_command
+from longship.cluster.launcher import mpiexec_command, without_rank
+from longship.errors import LongshipError, PlanError
+
+_PATIENCE = 600
+
+
+def on_ranks(count: int, module: str, folder: Path, *arguments: object) -> Any:
+    """Calls `module.main(folder, *arguments)` on each rank. Returns the JSON that one prints."""
+    solver = python_command(f"longship.bench.{module}", [str(folder), *map(str, arguments)])
+    # Each rank is one core's worth of solver, and pins itself if that matters.
+    environment = without_rank(os.environ) | {
+        "OPENBLAS_NUM_THREADS": "1",
+        "OMPI_MCA_hwloc_base_binding_policy": "none",
+    }
+    try:
+        command = mpiexec_command(count, solver, environment)
+    except PlanError as missing:
+        raise Unavailable(str(missing)) from None
+    done = subprocess.run(
+        command,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=_PATIENCE,
+    )
+    if done.returncode:
+        raise LongshipError(f"the benchmark's ranks failed:\n{done.stderr[-4000:]}")
+    return json.loads(done.stdout.splitlines()[-1])

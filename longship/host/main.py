@@ -1,5 +1,6 @@
 """The ModelHost: loads what its agent orders, starts the C threads, and waits to be dismissed."""
 
+import ctypes
 import faulthandler
 import os
 import pickle
@@ -57,6 +58,12 @@ def _load(name: str, pickled: bytes) -> tuple[LoadedModel, Contract]:
     return model, Contract(signature, model.input_fields, model.output_fields)
 
 
+def _return_free_memory() -> None:
+    """glibc would keep the copies of the weights that loading has made and freed."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _keep_office(listener: socket.socket, office: Office) -> None:
     """Each question comes on a connection of its own."""
     while True:
@@ -78,6 +85,7 @@ def _serve(order: HostOrder, control: Connection, alarm: int) -> None:
         services.append(Service(name, contract.signature, model.backend, listener.detach()))
         endpoints[name] = Endpoint(address, contract, f"{model.kind}: {model.reason}")
         models[name] = model
+    _return_free_memory()
     weights = {name: model.weight_bytes for name, model in models.items()}
     office, listener = listen("office", socket.SOCK_STREAM)
     threading.Thread(target=_keep_office, args=(listener, Office(models)), daemon=True).start()

@@ -24,7 +24,9 @@ def load_onnx(programme: Programme, source: Path | bytes) -> LoadedModel:
     """`source` is a file, or what `self_contained` made of one."""
     try:
         model, content = read_model(source)
-        return _load(programme, model, hashlib.sha256(content).hexdigest())
+        digest = hashlib.sha256(content).hexdigest()
+        del content  # a whole copy of the weights
+        return _load(programme, model, digest)
     except PlanError as error:
         raise PlanError(f"{programme.name}: {error}") from None
 

@@ -59,18 +59,25 @@ class OtherNodes:
         if cause := claimed_cause(self._run_dir):
             return cause
         self._roll.tell(seen, when)
-        answers = self._roll.answers()
         if doubt is Doubt.NONE:
-            return answers.earliest or seen
-        # The launcher may end this process before the others have answered.
-        amend_report(self._run_dir, answers.earliest or seen, self._ranks)
+            return self._roll.answers().earliest or seen
         deadline = time.monotonic() + _ROLL_CALL_SECONDS
-        while answers.silent and time.monotonic() < deadline:
-            time.sleep(min(self.pause, _ROLL_CALL_SECONDS / 3))
-            if cause := claimed_cause(self._run_dir):
-                return cause
+        shift = 0
+        while not self._roll.become_caller(shift):
+            shift += 1  # in case those callers are all killed before their verdict
+            while time.monotonic() < deadline + shift * _ROLL_CALL_SECONDS:
+                if cause := self._claim_after_a_pause():
+                    return cause
+        reported = None
+        while True:
             answers = self._roll.answers()
-        first = answers.earliest or seen
+            first = answers.earliest or seen
+            if first != reported:  # the launcher may end this process before the others answer
+                amend_report(self._run_dir, reported := first, self._ranks)
+            if not answers.silent or time.monotonic() >= deadline:
+                break
+            if cause := self._claim_after_a_pause():
+                return cause
         lost = self._roll.entry(answers.silent[0]) if answers.silent else None
         if not (lost and answers.all_saw_trouble):
             return first
@@ -84,8 +91,12 @@ class OtherNodes:
             "other ranks were ended",
         )
 
+    def _claim_after_a_pause(self) -> Cause | None:
+        time.sleep(min(self.pause, _ROLL_CALL_SECONDS / 3))
+        return claimed_cause(self._run_dir)
+
     def have_all_left(self) -> bool:
-        return self._roll.count_left() == self._count
+        return self._roll.leave(self._count)
 
     def sign_off(self) -> None:
         self._roll.sign_off()

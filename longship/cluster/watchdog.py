@@ -138,9 +138,12 @@ class _Watchdog:
     def run(self) -> None:
         doomed = self._alive
         try:
-            while self._alive and (now := time.monotonic()) < self._deadline:
+            while self._alive:
+                # Also once at the deadline: with many nodes, the last look was long ago.
                 if self._everyone_has_left():
                     doomed = {}
+                    break
+                if (now := time.monotonic()) >= self._deadline:
                     break
                 if now >= self._last_tick + _TICK:
                     # A longer gap means that the whole job was suspended.

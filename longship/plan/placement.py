@@ -28,9 +28,10 @@ def place(nodes: Sequence[Node], options: Options) -> list[Berth]:
     if options.guests:
         return [Berth(False, True, False, False, None, None) for node in nodes for _ in node.ranks]
     model_nodes = _model_nodes(nodes, options.host_nodes)
+    hosts = [node.ranks[0] for node in model_nodes]
+    serving = {rank for node in model_nodes for rank in node.ranks}
     if model_nodes:
-        solvers = sorted(rank for node in nodes if node not in model_nodes for rank in node.ranks)
-        hosts = [node.ranks[0] for node in model_nodes]
+        solvers = sorted(rank for node in nodes for rank in node.ranks if rank not in serving)
         relays = {rank: hosts[i * len(hosts) // len(solvers)] for i, rank in enumerate(solvers)}
     else:
         relays = {rank: node.ranks[0] for node in nodes for rank in node.ranks[options.dedicated :]}
@@ -45,7 +46,7 @@ def place(nodes: Sequence[Node], options: Options) -> list[Berth]:
     berths = {
         rank: Berth(
             is_solver=rank in relays,
-            has_host=not model_nodes or node in model_nodes,
+            has_host=not model_nodes or rank in serving,
             over_mpi=over_mpi,
             all_solve=all_solve,
             relay=relays.get(rank) if over_mpi else None,
@@ -69,7 +70,8 @@ def _model_nodes(nodes: Sequence[Node], wanted: int | tuple[str, ...]) -> list[N
                 f"host_nodes names {unknown[0]!r}, where no rank runs. "
                 f"The nodes are {sorted(names)[:20]}."
             )
-        chosen = [node for node in nodes if node.name in wanted]
+        named = set(wanted)
+        chosen = [node for node in nodes if node.name in named]
     if len(chosen) == len(nodes):
         raise PlanError(
             f"host_nodes={wanted!r} leaves no node to solve, as the run has only {len(nodes)}. "

@@ -4,18 +4,24 @@
     called       something has happened, and every node should answer
     N.here       nothing has happened there
     N.saw.TIME   the first thing that did, and when, in nanoseconds
-    N.left       its ranks have all left the failed run
+    caller.S.K   a node has taken place K in shift S, of the few that read everyone's answers
+    left.0.G/N   node N's ranks have all left the failed run. G is its group
+    left.1.H/G   so have those of all group G, and so on up to one group
 
 Where the folder cannot be written, or is not shared, each node simply finds itself alone.
 """
 
 import json
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from longship.records.report import Cause
+
+# A listing of every node by every node would grow with the square of their number.
+_CALLERS, _GROUP = 8, 32
 
 
 class Answers(NamedTuple):
@@ -29,7 +35,8 @@ class Roll:
         self._folder = run_dir / f".roll-{run_name}"
         self._node, self._description = node, description
         self._beats = 0
-        self._answered = self._left = False
+        self._answered = False
+        self._levels_left = 0
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
         self.beat()
@@ -66,12 +73,34 @@ class Roll:
             earliest=next((Cause(*cause) for cause in causes if cause), None),
         )
 
-    def count_left(self) -> int:
-        """Notes that this node's ranks have all left a failed run, and counts such nodes."""
-        if not self._left:
-            self._left = True
-            self._write(f"{self._node}.left", None)
-        return sum(name.endswith(".left") for name in self._names())
+    def become_caller(self, shift: int) -> bool:
+        """False if enough other nodes have."""
+        for place in range(_CALLERS):
+            try:
+                (self._folder / f"caller.{shift}.{place}").touch(exist_ok=False)
+            except FileExistsError:
+                continue
+            except OSError:
+                pass
+            return True
+        return False
+
+    def leave(self, nodes: int) -> bool:
+        """Notes that this node's ranks have all left a failed run. Whether every node's have."""
+        member, members, level = self._node, nodes, 0
+        while members > 1:
+            group = member // _GROUP
+            name = f"left.{level}.{group}"
+            level += 1
+            if self._levels_left < level:
+                self._levels_left = level
+                with suppress(OSError):
+                    (self._folder / name).mkdir(exist_ok=True)
+                    (self._folder / name / str(member)).touch()
+            if len(self._names(name)) < min(_GROUP, members - group * _GROUP):
+                return False
+            member, members = group, math.ceil(members / _GROUP)
+        return True
 
     def sign_off(self) -> None:
         """After a sound run. The last node to go takes the folder with it."""
@@ -79,9 +108,9 @@ class Roll:
             (self._folder / str(self._node)).unlink()
             self._folder.rmdir()
 
-    def _names(self) -> list[str]:
+    def _names(self, inside: str = "") -> list[str]:
         try:
-            return os.listdir(self._folder)
+            return os.listdir(self._folder / inside)
         except OSError:
             return []
 

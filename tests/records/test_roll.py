@@ -1,0 +1,61 @@
+"""Many watchdogs settle a failure through one folder, without each reading every node's entry."""
+
+import os
+import random
+import time
+
+import pytest
+
+from longship.cluster.other_nodes import Doubt, OtherNodes
+from longship.records.report import Cause, claim_first_cause, read_report
+from longship.records.roll import Roll
+
+
+def enrol(folder, count):
+    return [Roll(folder, "run", node, f"node {node}") for node in range(count)]
+
+
+@pytest.fixture
+def listed(monkeypatch):
+    """The length of each listing of a folder."""
+    lengths, listdir = [], os.listdir
+
+    def counting(folder):
+        lengths.append(len(names := listdir(folder)))
+        return names
+
+    monkeypatch.setattr(os, "listdir", counting)
+    return lengths
+
+
+@pytest.mark.parametrize("count", [2, 32, 33, 1025])
+def test_all_have_left_only_when_the_last_has(tmp_path, listed, count):
+    rolls = enrol(tmp_path, count)
+    random.Random(count).shuffle(rolls)
+    assert [roll.leave(count) for roll in rolls] == [False] * (count - 1) + [True]
+    assert all(roll.leave(count) for roll in rolls)
+    assert max(listed) <= 32
+
+
+def test_a_node_that_is_no_caller_takes_the_verdict_and_lists_nothing(
+    tmp_path, listed, monkeypatch
+):
+    *callers, last = enrol(tmp_path, 9)
+    assert all(roll.become_caller(0) for roll in callers)
+    verdict = Cause("failed", "the verdict")
+    monkeypatch.setattr(time, "sleep", lambda _: claim_first_cause(tmp_path, verdict, 9))
+    others = OtherNodes(tmp_path, last, 8, 9, 9)
+    assert others.first_cause(seen := Cause("failed", "seen"), 1, Doubt.MUCH) == verdict
+    assert not listed
+    assert callers[0].answers().earliest == seen
+
+
+def test_a_node_takes_the_place_of_callers_that_were_killed(tmp_path, listed):
+    *killed, last = enrol(tmp_path, 9)
+    for node, roll in enumerate(killed):
+        roll.tell(Cause("failed", f"seen on {node}"), 10 - node)
+        assert roll.become_caller(0)
+    others = OtherNodes(tmp_path, last, 8, 9, 9)
+    assert others.first_cause(Cause("failed", "later"), 20, Doubt.MUCH).text == "seen on 7"
+    assert read_report(tmp_path)["cause"] == "seen on 7"
+    assert len(listed) == 1

@@ -18,7 +18,7 @@ def balance(rounds: int = 15, cells: int = 131072) -> Iterator[Result]:
         raise Unavailable("balance needs two cores.")
     with TemporaryDirectory() as name:
         onnx.save(dense_network((9, 64, 64, 1), "Tanh"), Path(name, "model.onnx"))
-        found = on_ranks(2, "balance_solver", Path(name), rounds, cells, cores[0], cores[-1])
+        found, _ = on_ranks(2, "balance_solver", Path(name), rounds, cells, cores[0], cores[-1])
     for contestant, by_split in found.items():
         yield Result(
             f"{contestant}, 9-64-64-1 tanh, {cells:,} active cells on two ranks",

@@ -1,6 +1,5 @@
 """From the start of a new two-rank job to the end of its first exchange."""
 
-import time
 from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,8 +20,7 @@ def launch(rounds: int = 10) -> Result:
         for _ in range(rounds):
             answers = []
             for contestant in "Longship", "ONNX Runtime in process":
-                started = time.monotonic()
-                found = on_ranks(2, "launch_solver", Path(name), contestant)
+                found, started = on_ranks(2, "launch_solver", Path(name), contestant)
                 seconds[f"{contestant}, from mpiexec's start"].append(found["answered"] - started)
                 seconds[f"{contestant}, from its import"].append(found["answered"] - found["began"])
                 if "called" in found:

@@ -41,9 +41,12 @@ def memory(rounds: int = 1, ranks: int = 8, width: int = 2040) -> Result:
 
 
 def _growth(ranks: int, tiny: Path, large: Path) -> dict[tuple[str, str], float]:
-    growth, answers = {}, []
+    growth: dict[tuple[str, str], float] = {}
+    answers = []
     for who in _OURS, _PEER:
-        before, after = (on_ranks(ranks, "memory_solver", folder, who) for folder in (tiny, large))
+        before, after = (
+            on_ranks(ranks, "memory_solver", folder, who).found for folder in (tiny, large)
+        )
         growth |= {(who, measure): after[measure] - before[measure] for measure in _MEASURES}
         answers.append(after["y"])
     if not np.allclose(answers[0], answers[1], 1e-4, 1e-4):

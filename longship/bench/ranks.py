@@ -3,8 +3,9 @@
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from longship.bench.timing import Unavailable
 from longship.cluster.children import python_command
@@ -14,8 +15,13 @@ from longship.errors import LongshipError, PlanError
 _PATIENCE = 600
 
 
-def on_ranks(count: int, module: str, folder: Path, *arguments: object) -> Any:
-    """Calls `module.main(folder, *arguments)` on each rank. Returns the JSON that one prints."""
+class Finished(NamedTuple):
+    found: Any  # what one rank printed, as JSON
+    started: float  # by time.monotonic(), just before mpiexec did
+
+
+def on_ranks(count: int, module: str, folder: Path, *arguments: object) -> Finished:
+    """Calls `module.main(folder, *arguments)` on each rank."""
     solver = python_command(f"longship.bench.{module}", [str(folder), *map(str, arguments)])
     # Each rank is one core's worth of solver, and pins itself if that matters.
     environment = without_rank(os.environ) | {
@@ -26,6 +32,7 @@ def on_ranks(count: int, module: str, folder: Path, *arguments: object) -> Any:
         command = mpiexec_command(count, solver, environment)
     except PlanError as missing:
         raise Unavailable(str(missing)) from None
+    started = time.monotonic()
     done = subprocess.run(
         command,
         env=environment,
@@ -36,4 +43,4 @@ def on_ranks(count: int, module: str, folder: Path, *arguments: object) -> Any:
     )
     if done.returncode:
         raise LongshipError(f"the benchmark's ranks failed:\n{done.stderr[-4000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+    return Finished(json.loads(done.stdout.splitlines()[-1]), started)

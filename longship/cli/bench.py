@@ -24,6 +24,7 @@ _USUAL = [
     "balance",
     "launch",
     "memory",
+    "nodes",
 ]
 _ON_REQUEST = ["openfoam", "workflow"]
 

@@ -1,5 +1,6 @@
 """The README and docs/: the examples run, the command lines parse, and the links lead somewhere."""
 
+import os
 import re
 import runpy
 import shlex
@@ -105,7 +106,10 @@ def onnx():
     torch, given = pytest.importorskip("torch"), models()
     pipeline = given["SVR"]().fit(given["X"], given["y"])
     modules = {"torch": torch, "skl2onnx": skl2onnx, "Path": Path}
-    return {**modules, "model": torch.nn.Linear(10, 1), "pipeline": pipeline, "X": given["X"]}
+    widths = {"model": (10, 1), "block": (10, 10), "projection": (10, 10), "layer": (20, 10)}
+    layers = {name: torch.nn.Linear(*each) for name, each in widths.items()}
+    values = {"h": torch.ones(2, 10), "x": torch.ones(2, 10), "X": given["X"]}
+    return {**modules, **layers, **values, "network": layers["model"], "pipeline": pipeline}
 
 
 @set_up
@@ -118,7 +122,8 @@ def placement():
     def solve(ship, comm):
         ship.exchange("closure", closure_fields())
 
-    return {"Longship": Longship, "closure": closure(), "solve": solve}
+    summing = Programme("closure", lambda x: x.sum(axis=1), {"gradU": 9, "delta": 1}, {"nut": 1})
+    return {"Longship": Longship, "closure": summing, "solve": solve}
 
 
 @set_up
@@ -174,9 +179,9 @@ def transport():
 
 def run_examples(page):
     """In the order of the page, as one script. Each programme that they leave must launch too."""
-    given = SET_UPS[page]() or {} if page in SET_UPS else {}
-    Path("examples.py").write_text("\n".join(examples(page, "python")))
-    names = runpy.run_path("examples.py", given, "__main__")
+    given = SET_UPS[page]() or {}
+    (script := Path(f"examples_{os.getpid()}.py")).write_text("\n".join(examples(page, "python")))
+    names = runpy.run_path(str(script), given, "__main__")
     if "ship" in names:
         names["ship"].close()
     made = [each for name, each in names.items() if each is not given.get(name)]
@@ -199,10 +204,12 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_a_model_node_serves_the_solver(tmp_path):
-    driver = "import test_manual\ntest_manual.run_examples('placement.md')"
-    succeed(
-        f"import sys\nsys.path += [{str(ROOT / 'tests')!r}]\n{driver}", tmp_path, ranks=2, nodes=2
-    )
+    driver = f"""if True:
+        import sys
+        sys.path.append({str(ROOT / "tests")!r})
+        from test_manual import run_examples
+        run_examples("placement.md")"""
+    succeed(driver, tmp_path, ranks=2, nodes=2)
 
 
 @pytest.mark.parametrize("ranks", [None, 2])

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from longship.cli.file_kinds import DECLARED_WORKFLOWS
 from longship.errors import describe
 
 if TYPE_CHECKING:
@@ -54,6 +55,11 @@ def check(
     """Show a model's or a programme's contract, backend, capabilities and residency plan."""
     from longship.models.survey import Subject  # slow to import
 
+    if file.suffix.lower() in (".py", *DECLARED_WORKFLOWS):
+        raise click.UsageError(
+            f"{file} is neither a model's file nor a saved programme. "
+            "For a workflow, use `longship workflow check`."
+        )
     if bool(inputs) != bool(outputs):
         raise click.UsageError("Give both --input and --output, or neither.")
     survey = _survey_apart(Subject(file, inputs, outputs, config, run_code))

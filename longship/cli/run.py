@@ -1,11 +1,13 @@
 """`longship run`"""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
 import click
 
+from longship.cli.file_kinds import DECLARED_WORKFLOWS, holds_workflow
 from longship.cli.jobs import (
     attending,
     conclude,
@@ -58,6 +60,9 @@ def run(
     failure or cancellation, and 75 if the run ended well after a stop request.
     """
     driver, stated = given["driver"], stated_solver_options(given)
+    remedy = f"For a workflow: longship workflow run {shlex.quote(driver)}"
+    if not stated and Path(driver).suffix.lower() in DECLARED_WORKFLOWS:
+        raise click.UsageError(f"{driver} is not a Python driver. {remedy}")
     if not slurm.in_allocation(os.environ):
         if ranks is None:
             raise click.UsageError("outside a Slurm allocation, give the number of ranks: -n RANKS")
@@ -72,6 +77,9 @@ def run(
         else:
             rank = runner_command(str(logbook.folder), driver, list(arguments))
             outcome = run_job(plan_launch(rank, ranks, launcher), logbook, heard)
+            # A script may run its workflow itself, so this is no reason to refuse it.
+            if outcome.status == "ok" and not outcome.run_dirs and holds_workflow(Path(driver)):
+                click.echo(f"longship: that ran as a driver. {remedy}", err=True)
     conclude(outcome, logbook, requeue)
 
 

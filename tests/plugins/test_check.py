@@ -127,5 +127,6 @@ def test_mistakes(tmp_path):
     check(tmp_path / "absent.onnx", refused="is not a file")
     (tmp_path / "cut.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
     check(tmp_path / "cut.h5", refused="cut.h5")
+    assert "longship workflow check" in run("study.py").stderr
     assert run("m.onnx", "--input", "x").returncode == 2
     assert run("m.onnx", "--input", "x=1").returncode == 2

@@ -172,11 +172,19 @@ def test_ranks_fill_the_allocation(login, allocation, options, places):
         ("-n 0 driver.py", "not in the range"),
         ("-n 2 missing.py", "does not exist"),
         ("-n 2 --launcher srun driver.py", "longship submit"),
+        ("-n 2 flame.yaml", "longship workflow run flame.yaml"),
     ],
 )
 def test_wrong_usage(workstation, words, remedy):
     workstation.write("")
+    workstation.write("", "flame.yaml")
     assert remedy in workstation.run("longship", "run", *words.split(), status=2).stderr
+
+
+def test_a_workflow_that_ran_as_a_driver_gets_the_right_command(workstation):
+    workstation.write("import longship.workflow")
+    told = workstation.run("longship", "run", "-n", 1, "driver.py").stderr
+    assert "longship workflow run driver.py" in told
 
 
 def test_a_second_ctrl_c_still_ends_as_cancelled(workstation):

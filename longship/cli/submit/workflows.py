@@ -1,6 +1,5 @@
 """Submitting a workflow: its options, and the size that a template asks for."""
 
-import ast
 import math
 import os
 from pathlib import Path
@@ -8,13 +7,12 @@ from typing import Any
 
 import click
 
+from longship.cli.file_kinds import TEMPLATES, holds_workflow
 from longship.cli.solver_options import (
     as_flags,
     stated_options,
 )
 from longship.cli.submit.parts import parsed_options
-
-_TEMPLATES = (".yaml", ".yml")
 
 
 def size_for_template(given: dict[str, Any]) -> None:
@@ -44,24 +42,11 @@ def size_for_template(given: dict[str, Any]) -> None:
 
 
 def names_template(given: dict[str, Any]) -> bool:
-    return Path(given["driver"]).suffix.lower() in _TEMPLATES and not given["programme"]
+    return Path(given["driver"]).suffix.lower() in TEMPLATES and not given["programme"]
 
 
 def names_workflow(given: dict[str, Any]) -> bool:
-    """A Python file is one if it imports longship.workflow."""
-    path = Path(given["driver"])
-    if given["programme"] or path.suffix.lower() in (".xml", *_TEMPLATES):
-        return not given["programme"]
-    try:
-        tree = ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return False
-    return any(
-        f"{getattr(node, 'module', '')}.{alias.name}.".lstrip(".").startswith("longship.workflow.")
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for alias in node.names
-    )
+    return not given["programme"] and holds_workflow(Path(given["driver"]))
 
 
 def workflow_words(given: dict[str, Any]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import io
 import marshal
+import pkgutil
 import sys
 import sysconfig
 import warnings
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from longship.errors import PlanError
+from longship.models.public_names import public_name
 from longship.models.pytorch.files import reduce_pytorch
 from longship.plan.programme import Programme
 
@@ -31,6 +33,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             self.has_bytecode = True
             return marshal.loads, (marshal.dumps(value),)
+        if name := public_name(value):
+            return pkgutil.resolve_name, (name,)
         return reduce_pytorch(value) or super().reducer_override(value)
 
 

@@ -130,6 +130,15 @@ class TransactionalEngine:
             raise PlanError("restore takes what TransactionalEngine.checkpoint returned") from None
         self._topology = snapshot.generation
 
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any], int]:
+        """Programme files hold this, so it names nothing private."""
+        held = dict(vars(self))
+        return held, held.pop("_committed")._asdict(), held.pop("_topology")
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any], int]) -> None:
+        held, committed, topology = state
+        vars(self).update(held, _committed=Snapshot(**committed), _topology=topology)
+
 
 def as_engine(model: object) -> TransactionalEngine | None:
     """None for a model that keeps no state."""

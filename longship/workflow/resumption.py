@@ -9,10 +9,10 @@ from longship.errors import PlanError, describe
 from longship.workflow.graph.fingerprint import fingerprint, script_digest
 from longship.workflow.graph.node import ElementaryNode, Node, listed
 from longship.workflow.graph.workflow import Workflow
-from longship.workflow.history import event_of
+from longship.workflow.history import event_of, numbered
 from longship.workflow.journal import JournalReader
 from longship.workflow.kernel.kernel import Kernel
-from longship.workflow.kernel.messages import RUNNING, Done, Failed
+from longship.workflow.kernel.messages import RUNNING, Done, Failed, Task
 from longship.workflow.runtime.performer import UNSAVED
 from longship.workflow.settings import Settings
 
@@ -26,17 +26,27 @@ def replay(
     head, body = next(records)
     _restore_inputs(workflow, head[1]["source"]["texts"], _loaded(pickle.loads, body), settings)
     _refuse_changes(run_dir, head[1]["fingerprint"], fingerprint(workflow), head[1]["scripts"])
-    kernel = Kernel(workflow)
+    kernel, nodes = Kernel(workflow), numbered(workflow)
     answers: dict[str, str] = {}
     for head, body in records:
         event = _loaded(event_of, head, body)
-        if isinstance(event, Done | Failed) and event.task not in kernel.pending:
+        if isinstance(event, Done | Failed) and not _fits(
+            kernel.pending.get(event.task), head[2], nodes
+        ):
             raise PlanError(f"{reader.path} does not fit this workflow. Start a new run.")
         kernel.step(event)
         if head[0] == "letter":
             answers[head[1]] = kernel.answer
     _refuse_lost_state(kernel)
     return kernel, reader.length, answers
+
+
+def _fits(task: Task | None, spans: list[Any], nodes: list[Node]) -> bool:
+    """A kernel that numbered its tasks otherwise must not give one the outputs of another."""
+    if task is None:
+        return False
+    calls = {(call.node, call.turns) for call in task.calls}
+    return all((nodes[node], tuple(turns)) in calls for node, turns, *_ in spans)
 
 
 def _restore_inputs(

@@ -29,7 +29,7 @@ def is_pytorch(model: object) -> bool:
 
 
 def read_module(content: bytes, label: str) -> Any:
-    """A module, or an ExportedProgram."""
+    """A module, or an ExportedProgram. Programme files name this function, so it must stay here."""
     torch = import_torch()
     if content.startswith(b"version https://git-lfs"):
         raise PlanError(f"{label} is a Git LFS pointer. Fetch the file with: git lfs pull")

@@ -1,6 +1,7 @@
 """A digest of any Python value, with the user's code that it reaches.
 
 Never pickled bytes, which differ between two equal objects. Comments and layout do not count.
+Journals hold these digests, so the same value must have the same one in every release.
 """
 
 import ast
@@ -21,6 +22,7 @@ from types import (
     BuiltinFunctionType,
     CodeType,
     FunctionType,
+    MappingProxyType,
     MethodType,
     ModuleType,
     SimpleNamespace,
@@ -29,6 +31,7 @@ from typing import Any
 
 import numpy as np
 
+from longship.models.public_names import is_ours, public_name
 from longship.models.shipping import is_users_own
 
 _DEEPEST = 60
@@ -70,7 +73,7 @@ class Digester:
                 self._opened[id(value)] = value, *_opened(value)
             _, title, parts = self._opened[id(value)]
             told = [self._told(part, depth + 1) for part in parts]
-            if isinstance(value, set | frozenset | dict):
+            if isinstance(value, set | frozenset | dict | MappingProxyType):
                 told.sort()
             self._known[key] = _sum(f"{title}[{','.join(told)}]")
         return self._known[key]
@@ -86,7 +89,7 @@ def _opened(value: Any) -> tuple[str, list[Any]]:
         return "sequence", list(value)
     if isinstance(value, set | frozenset):
         return "set", list(value)
-    if isinstance(value, dict):
+    if isinstance(value, dict | MappingProxyType):
         return "dict", list(value.items())
     if isinstance(value, Enum):
         return value.name, [value.value]
@@ -101,8 +104,15 @@ def _opened(value: Any) -> tuple[str, list[Any]]:
             return _sum(_source_of(value.__code__)), _referents(value)
         return value.__qualname__, [getattr(value, "__wrapped__", None)]
     if isinstance(value, type):
-        return value.__qualname__, _members(value) if _is_own(value) else []
+        return class_name(value), _members(value) if _is_own(value) else []
     return "object", [type(value), *_fields_of(value)]
+
+
+def class_name(kind: type) -> str:
+    """A private class of Longship's goes by its nearest public base, so that it can be renamed."""
+    if not is_ours(kind):
+        return kind.__qualname__
+    return next((base.__name__ for base in kind.__mro__ if public_name(base)), "")
 
 
 def _sum(text: str) -> str:
@@ -115,6 +125,10 @@ def _is_own(value: Any) -> bool:
 
 
 def _fields_of(value: Any) -> list[object]:
+    if dataclasses.is_dataclass(value) and is_ours(type(value)):
+        # So a later release may reorder the fields, and add any that has a default or is None.
+        given = ((field, getattr(value, field.name, None)) for field in dataclasses.fields(value))
+        return [{f.name.lstrip("_"): held for f, held in given if not _is_default(f, held)}]
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     if isinstance(value, SimpleNamespace) or _is_own(type(value)):
@@ -122,6 +136,12 @@ def _fields_of(value: Any) -> list[object]:
     # Of a library's object only the class counts, and any function of the user's that it wraps.
     held = getattr(value, "__dict__", {})
     return [held.get("__wrapped__"), held.get("func"), held.get("pyfunc")]
+
+
+def _is_default(field: dataclasses.Field[Any], value: object) -> bool:
+    default = field.default_factory() if callable(field.default_factory) else field.default
+    default = None if default is dataclasses.MISSING else default
+    return type(value) is type(default) and value == default
 
 
 def _members(kind: type) -> list[object]:

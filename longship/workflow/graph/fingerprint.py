@@ -1,14 +1,17 @@
-"""A digest of each node's structure, source and inputs, by which a resume sees a change."""
+"""A digest of each node's structure, source and inputs, by which a resume sees a change.
+
+Journals hold it, so it takes in no repr and no private name, which a later release may change.
+"""
 
 from contextlib import suppress
 from pathlib import Path
 
 from longship.workflow.graph.composed import ComposedNode
-from longship.workflow.graph.digest import Digester, digest, without_comments
+from longship.workflow.graph.digest import Digester, class_name, digest, without_comments
 from longship.workflow.graph.functions import ScriptNode
 from longship.workflow.graph.lifecycle import Lifecycle
 from longship.workflow.graph.node import Node
-from longship.workflow.graph.ports import UNSET, InPort, Link
+from longship.workflow.graph.ports import UNSET, InPort
 from longship.workflow.graph.services import Command
 
 _SCRIPTS = {".py", ".sh", ".bash", ".pl", ".jl", ".R"}
@@ -43,17 +46,14 @@ def script_digest(path: Path) -> str:
 
 
 def _parts(node: Node) -> list[object]:
-    def of_link(link: Link) -> str:
-        return f"{link} {link.each_turn} {link.interpolation}"
-
     ports = [
-        (port.name, repr(port.type), list(map(of_link, port._links)), _value_of(port))
+        (port.name, port.type._essence(), [link.essence() for link in port._links], _value_of(port))
         for port in node._ports()
     ]
     order = [other.name for other in node._successors]
     children = list(node.children) if isinstance(node, ComposedNode) else None
     return [
-        type(node).__name__,
+        class_name(type(node)),
         node.disabled,
         node.on_failure,
         ports,

@@ -92,6 +92,9 @@ class Link:
     def __repr__(self) -> str:
         return f"{self.source.path} -> {self.target.path}"
 
+    def essence(self) -> tuple[object, ...]:
+        return self.source.path, self.target.path, self.each_turn, self.interpolation
+
 
 def _part_in(value: object) -> Part | None:
     seen, stack = set(), [value]

@@ -263,11 +263,18 @@ class Recipe(ComposedNode):
 
     def _essence(self) -> tuple[object, ...]:
         events = [
-            (e.name, repr(e.ingredients), e.limit, e.at_start, e.awaited) for e in self._events
+            (
+                e.name,
+                {key: type._essence() for key, type in e.ingredients.items()},
+                e.limit,
+                e.at_start,
+                e.awaited,
+            )
+            for e in self._events
         ]
         interactions = [
             (
-                {key: repr(port._links) for key, port in i.provides.items()},
+                {key: [link.essence() for link in port._links] for key, port in i.provides.items()},
                 i.fires,
                 i.requires,
                 i.max_count,

@@ -17,7 +17,7 @@ class Code:
 
     def essence(self) -> str:
         """Comments, layout and its place in the file do not count."""
-        return ast.dump(self.tree)
+        return ast.unparse(self.tree)
 
     def may_keep_state(self) -> bool:
         """Whether a call of one of its functions could leave something for the next."""

@@ -1,0 +1,73 @@
+"""What is stored does not depend on Longship's private names, or on its wording."""
+
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+
+from longship import PlanError, StatefulEngineBackend, TransactionalEngine
+from longship.models.shipping import dumps_with_own_modules
+from longship.workflow import FunctionNode, Recipe, Retry, TypeCode, Workflow
+from longship.workflow.graph.digest import digest
+from longship.workflow.graph.fingerprint import fingerprint
+from longship.workflow.graph.ports import Link
+from longship.workflow.journal import Journal, JournalReader
+
+
+def half(x: float) -> float:
+    return x / 2
+
+
+def test_a_pickled_engine_names_nothing_private():
+    class Total(StatefulEngineBackend):
+        def initialise(self, cell_count):
+            return {"total": np.zeros(cell_count)}
+
+        def advance(self, state, inputs, step):
+            state["total"] += inputs[:, 0]
+            return state["total"], state
+
+    (engine := TransactionalEngine(Total())).advance([1.0, 2.0])
+    pickled = dumps_with_own_modules(engine).content
+    assert b"longship." not in pickled and b"_committed" not in pickled
+    assert pickle.loads(pickled).advance([10.0, 10.0]).tolist() == [11, 12]
+
+
+def test_a_fingerprint_takes_in_no_repr_and_no_private_class(monkeypatch):
+    def taken(kind):
+        recipe = Recipe("watch")
+        recipe.sensory_event("start", {"x": float})
+        recipe.interaction(kind(half))
+        return fingerprint(recipe._as_workflow())
+
+    before = taken(FunctionNode)
+    for kind in Link, TypeCode:
+        monkeypatch.setattr(kind, "__repr__", lambda self: "reworded")
+    assert taken(type("_Split", (FunctionNode,), {"__module__": "longship.moved"})) == before
+
+
+def test_a_new_option_changes_a_digest_only_if_it_is_used():
+    later = dataclasses.make_dataclass(
+        "Retry", [("jitter", float, 0.0)], bases=(Retry,), frozen=True
+    )
+    later.__module__ = Retry.__module__
+    assert digest(later(3)) == digest(Retry(3))
+    assert len({*map(digest, [later(3), later(4), later(3, jitter=0.5), later(3, delay=0.0)])}) == 4
+
+
+def test_tasks_that_are_numbered_otherwise_are_refused(tmp_path):
+    workflow = Workflow()
+    workflow.add(half, "one", x=1.0)
+    workflow.add(half, "other", x=8.0)
+    workflow.run(run_dir=tmp_path)
+    first, *records = JournalReader(tmp_path)
+    one, other = (head for head, _ in records if head[0] == "done")
+    one[1], other[1] = other[1], one[1]
+    journal = Journal(tmp_path, Journal.create(tmp_path, *first))
+    for record in records:
+        journal.append(*record)
+    journal.flush()
+    journal.close()
+    with pytest.raises(PlanError, match="does not fit this workflow"):
+        workflow.run(run_dir=tmp_path, resume=True)

@@ -1,0 +1,2 @@
+def label(text, room):
+    return f"{text} in {room}"

@@ -1,0 +1,163 @@
+"""Writes the samples that a folder lacks: `python tests/stored/generate.py tests/stored/format-1`.
+
+A sample that is there stands for users' files, and is never written again. A workflow's sample
+begins as a folder with its source. Its `measure` reads a file that is not kept, so a resume that
+ran it again would fail.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import chdir, suppress
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from longship import (
+    Bypass,
+    Field,
+    Longship,
+    Programme,
+    ResponseRejected,
+    Scale,
+    StatefulEngineBackend,
+    Table,
+)
+from longship.workflow.journal import Journal, JournalReader
+
+NODE = "node1"
+_COMMAND = f"""import socket
+socket.gethostname = lambda: {NODE!r}
+from longship.cli import main
+main()"""
+
+
+class Total(StatefulEngineBackend):
+    def initialise(self, cell_count):
+        return {"total": np.zeros(cell_count)}
+
+    def advance(self, state, inputs, step):
+        state["total"][step.cells] += inputs[:, 0]
+        return state["total"][step.cells], state
+
+
+def programmes():
+    x, y = np.array([0.0, 1, 4]), np.array([0.0, 2])
+    table = Table([x, y], 3 * x[:, None] + x[:, None] * y, out_of_range="extrapolate")
+    Programme(
+        "table",
+        table,
+        {"x": 1, "y": 1},
+        {"z": Field(1, bounds=(None, 100))},
+        bypass=[Bypass("x", below=0.0, fill={"z": "y"})],
+        fallback={"z": 99.0},
+    ).save("table.h5")
+
+    weights = {"w": [[1.0], [-2.0]], "b": [0.5]}
+    graph = helper.make_graph(
+        [helper.make_node("Gemm", ["x", *weights], ["h"]), helper.make_node("Tanh", ["h"], ["y"])],
+        "network",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["rows", 2])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["rows", 1])],
+        [numpy_helper.from_array(np.float32(value), name) for name, value in weights.items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    (file := Path("network.onnx")).write_bytes(model.SerializeToString())
+    u = Field(2, scale=Scale.standard([1, 2], [2, 4]))
+    Programme("network", file, {"u": u}, {"v": Field(1, scale=Scale.log())}).save("network.h5")
+    file.unlink()
+
+    k = Field.transport(source="gain * made", terms={"gain": 2}, derived={"half": "k / 2"})
+    outputs = {"made": 1, "k": k}
+    Programme("equation", Table([[0, 1]], [0, 5]), {"x": 1}, outputs).save("equation.h5")
+
+
+def checkpoint():
+    total = Programme("total", Total(), {"x": 1}, {"total": 1})
+    with tempfile.TemporaryDirectory() as folder, Longship.launch(total, run_dir=folder) as ship:
+        for _ in range(2):
+            ship.exchange("total", {"x": np.array([1.0, 2, 3]), "total": np.zeros(3)})
+        data = {"step": 2, "time": 0.25, "T": np.float32([300, 400]), "case": {"name": "Tromsø"}}
+        ship.checkpoint("state.h5", data)
+
+
+def coupled():
+    rate = Field(1, bounds=(0, 8))
+    square = Programme("square", Table([[0, 2, 4]], [0, 4, 16]), {"T": 1}, {"rate": rate})
+    with Longship.launch(square, run_dir="run", profile_every=1) as ship:
+        for _ in range(3):
+            ship.exchange("square", {"T": np.ones(5), "rate": np.zeros(5)})
+        with suppress(ResponseRejected):
+            ship.exchange("square", {"T": np.array([1.0, 1, 3, 1, 1]), "rate": np.zeros(5)}, time=2)
+
+
+def recipe():
+    _start("flow.py", "--input=gain=1000", status=1)
+    _longship("fire", "run", "checked")
+    _longship("resume", "run", "--break=watch.refine", status=75)
+    _longship("fire", "run", "approved", "--input=bonus=7")
+
+
+def loops():
+    _start("flow.py", "--input=targets=[1, 2, 6]", "--break=finish")
+
+
+def schema():
+    _start("flow.xml", "--break=finish")
+
+
+def template():
+    _start("flow.yaml", "--input=unit=K", "--break=finish")
+
+
+def _longship(*words, status=0):
+    done = subprocess.run([sys.executable, "-c", _COMMAND, "workflow", *words], timeout=60)
+    assert done.returncode == status
+
+
+def _start(*words, status=75):
+    Path("reading").write_text("2.25")
+    _longship("run", *words, "--run-dir=run", "--workers=1", status=status)
+    Path("reading").unlink()
+
+
+def _make_journal_relative():
+    records = list(JournalReader(Path("run")))
+    heads = json.loads(_relative(json.dumps([head for head, _ in records])))
+    journal = Journal(Path("run"), Journal.create(Path("run"), heads[0], records[0][1]))
+    for head, (_, body) in zip(heads[1:], records[1:], strict=True):
+        journal.append(head, body)
+    journal.flush()
+    journal.close()
+
+
+def _relative(text):
+    return text.replace(f"{Path.cwd()}/", "").replace(str(Path.cwd()), ".")
+
+
+def _write(sample, target):
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        if target.exists():
+            shutil.copytree(target, ".", dirs_exist_ok=True)
+        sample()
+        if Path("run/journal").exists():
+            _make_journal_relative()
+        for path in filter(Path.is_file, list(Path().rglob("*"))):
+            if path.suffix in (".json", ".log"):
+                path.write_text(_relative(path.read_text()))
+            assert not any(os.fsencode(own) in path.read_bytes() for own in (scratch, sys.prefix))
+            if path.suffix != ".pyc":
+                (target / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, target / path)
+
+
+if __name__ == "__main__":
+    os.environ["SLURMD_NODENAME"] = NODE
+    for sample in programmes, checkpoint, coupled, recipe, loops, schema, template:
+        target = Path(sys.argv[1], sample.__name__).absolute()
+        if not any([*target.glob("*.h5"), *target.glob("run")]):
+            _write(sample, target)

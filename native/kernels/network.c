@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "kernels/placement.h"
 
@@ -11,7 +12,8 @@ enum {
     STEP_WEIGHT_BYTES = 96 << 10,
     /* Up to this size, weights come from L2 at no cost, and a block is kept small enough for L1. */
     CACHED_WEIGHT_BYTES = 256 << 10,
-    L1_BLOCK_BYTES = 16 << 10,
+    SMALLEST_L1_BYTES = 32 << 10,
+    L1_WEIGHT_BYTES = 16 << 10,
     MAX_CACHED_STRIPS = 8,
     /* Past it, they come from afar, and each should be used this often once it is here. */
     STREAMED_BLOCK_ROWS = 128
@@ -130,12 +132,18 @@ static void add_layers(ls_network *network, const ls_layer *layers, size_t count
     network->output_slot = places[count];
 }
 
+/* The size of a block changes no result, so it may follow the CPU. */
+static size_t l1_bytes(void) {
+    long reported = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+    return reported > SMALLEST_L1_BYTES ? reported : SMALLEST_L1_BYTES;
+}
+
 static void size_block(ls_network *network, size_t parameter_bytes) {
     size_t strip_rows = LS_STRIP_VECTORS * network->kernel->lanes;
     size_t slot_bytes = strip_rows * network->kernel->dtype;
     size_t strip_bytes = network->slots * slot_bytes;
-    size_t strips = MAX_CACHED_STRIPS;
-    while (strips > 1 && strips * strip_bytes > L1_BLOCK_BYTES) strips /= 2;
+    size_t strips = MAX_CACHED_STRIPS, room = l1_bytes() - L1_WEIGHT_BYTES;
+    while (strips > 1 && strips * strip_bytes > room) strips /= 2;
     if (parameter_bytes > CACHED_WEIGHT_BYTES) strips = STREAMED_BLOCK_ROWS / strip_rows;
     network->block_rows = strips * strip_rows;
     network->workspace_bytes = strips * strip_bytes +

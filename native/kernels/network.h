@@ -17,7 +17,7 @@ enum {
     LS_STRIP_VECTORS = 2,
     LS_SLOT_MULTIPLE = 4, /* a layer's slots are padded to this, and kernels may use the padding */
     LS_PIECE_BYTES = 16,  /* transposes move this much of a row at a time */
-    LS_PREFETCH_BYTES = 768 /* how far ahead of their use weights are fetched */
+    LS_PREFETCH_BYTES = 4096 /* weights are fetched so far ahead that even L3 is in time */
 };
 
 typedef enum {

@@ -1,7 +1,5 @@
 #include "client/grid.h"
 
-#include <string.h>
-
 #define INLINE static inline __attribute__((always_inline))
 
 /* Members of packed records are not aligned. */
@@ -86,23 +84,4 @@ LS_VECTORISED void ls_store(const ls_view *view, ls_rows rows, const double *blo
         move_block(STORE, LS_FLOAT32, view, rows, (double *)block);
     else
         move_block(STORE, LS_FLOAT64, view, rows, (double *)block);
-}
-
-/* The top bit is set if every bit of the exponent is. */
-INLINE uint32_t overflow_of(float x) {
-    uint32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return (bits & 0x7f800000) + 0x00800000;
-}
-
-LS_VECTORISED bool ls_narrow(const double *restrict values, float *restrict floats, int64_t count) {
-    uint32_t any = 0;
-    for (int64_t i = 0; i < count; i++) any |= overflow_of(floats[i] = (float)values[i]);
-    return !(any >> 31);
-}
-
-LS_VECTORISED bool ls_are_finite(const float *floats, int64_t count) {
-    uint32_t any = 0;
-    for (int64_t i = 0; i < count; i++) any |= overflow_of(floats[i]);
-    return !(any >> 31);
 }

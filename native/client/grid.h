@@ -57,8 +57,4 @@ static inline const double *ls_load(const ls_view *view, ls_rows rows, double *b
     return own ? own : (ls_gather(view, rows, block), block);
 }
 
-/* These two return whether every float is finite. */
-bool ls_narrow(const double *values, float *floats, int64_t count);
-bool ls_are_finite(const float *floats, int64_t count);
-
 #endif

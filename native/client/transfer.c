@@ -1,4 +1,5 @@
 #include "client/transfer.h"
+#include "client/floats.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -103,8 +104,13 @@ static ls_status pack_piece(ls_transfer *transfer, const piece *part) {
         if (status != LS_OK) return status;
         values = ls_scale(part->field, values, transfer->block, part->values);
     }
-    float *floats = ls_flat_memory(&part->packed, part->rows, LS_FLOAT32);
-    if (floats && ls_narrow(values, floats, part->values)) return LS_OK;
+    const ls_view *packed = &part->packed;
+    if (packed->dtype == LS_FLOAT32) {
+        int64_t stride = packed->strides[0] / LS_FLOAT32;
+        if (ls_narrow(values, part->rows.count, part->field->width,
+                      (float *)packed->data + part->rows.first * stride, stride))
+            return LS_OK;
+    }
     int64_t at = ls_find_not_finite(values, part->values, part->packed.dtype);
     if (at < 0) {
         ls_store(&part->packed, part->rows, values);

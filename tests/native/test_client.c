@@ -2,6 +2,7 @@
 #include "check.h"
 #include "client/carried.h"
 #include "client/elementary.h"
+#include "client/floats.h"
 #include "client/overlap.h"
 #include "client/transfer.h"
 
@@ -139,7 +140,34 @@ static void a_solver_that_traps_on_nan_gets_a_message(void) {
     ls_port_destroy(port);
 }
 
+static void narrowing_writes_only_its_columns_and_misses_no_overflow(void) {
+    enum { ROWS = 300, WIDTH = 20, GAP = 3 };
+    static const double BAD[] = {NAN, INFINITY, -INFINITY, 0x1.ffffffp127, -1e300};
+    static double values[ROWS * WIDTH];
+    static float floats[(ROWS + 1) * (WIDTH + GAP)];
+    uint64_t seed = 1;
+    for (int trial = 0; trial < 600; trial++) {
+        uint32_t rows = 1 + random_below(&seed, trial % 2 ? ROWS : 3);
+        uint32_t width = 1 + random_below(&seed, WIDTH), stride = width + random_below(&seed, GAP);
+        for (uint32_t i = 0; i < rows * width; i++) values[i] = random_between(&seed, -9, 9);
+        uint32_t odd = random_below(&seed, rows * width);
+        values[odd] = nextafter(0x1.ffffffp127, 0);
+        memset(floats, 0, sizeof floats);
+        CHECK(ls_narrow(values, rows, width, floats, stride), "trial %d", trial);
+        for (uint32_t i = 0; i < (rows + 1) * stride; i++) {
+            bool own = i / stride < rows && i % stride < width;
+            CHECK(floats[i] == (own ? (float)values[i / stride * width + i % stride] : 0),
+                  "trial %d, value %u", trial, i);
+        }
+        CHECK(ls_are_finite(floats, rows * stride), "trial %d", trial);
+        values[odd] = BAD[trial % 5];
+        CHECK(!ls_narrow(values, rows, width, floats, stride), "trial %d", trial);
+        CHECK(!ls_are_finite(floats, rows * stride), "trial %d", trial);
+    }
+}
+
 int main(void) {
+    narrowing_writes_only_its_columns_and_misses_no_overflow();
     elementary_functions_are_within_three_ulp();
     views_are_read_written_and_compared_exactly();
     a_solver_that_traps_on_nan_gets_a_message();

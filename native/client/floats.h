@@ -1,0 +1,12 @@
+/* A float32 payload's quick passes. They only say whether every value is finite, not which is not.
+ */
+#ifndef LS_FLOATS_H
+#define LS_FLOATS_H
+
+#include "client/grid.h"
+
+/* Writes flat `values` as rows that start `stride` floats apart. */
+bool ls_narrow(const double *values, int64_t rows, int64_t width, float *floats, int64_t stride);
+bool ls_are_finite(const float *floats, int64_t count);
+
+#endif

@@ -12,7 +12,7 @@ import numpy as np
 
 from longship._native import installed
 from longship.bench.linear_case import WIDTH, Fields, linear_programme
-from longship.bench.timing import Figure, Result, Timing, Unavailable
+from longship.bench.timing import Result, Timing, Unavailable
 from longship.cluster.launcher import plan_launch
 from longship.errors import LongshipError
 from longship.executable.start import run_solver
@@ -75,5 +75,6 @@ def _result(folder: Path, caller: str, peer: str, cpus: list[int]) -> Result:
         Timing.of(name, seconds[:, side].ravel().tolist())
         for side, name in enumerate(("Longship", peer))
     )
-    ratio = Figure("Longship over its peer", ours.median_seconds / theirs.median_seconds, "x")
-    return Result(f"9-1 linear, {ROWS} rows {caller}", f"CPUs {cpus}", (ours, theirs), (ratio,))
+    ratio = ours.median_seconds / theirs.median_seconds
+    setting = f"CPUs {cpus}; Longship over its peer {ratio:.2f}"
+    return Result(f"9-1 linear, {ROWS} rows {caller}", setting, (ours, theirs))

@@ -2,10 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from longship._native._core import ffi, lib
+from longship._native._core import ffi
 from longship._native.backend import TensorType
-
-MAX_TENSORS: int = lib.LS_MAX_TENSORS
 
 
 class Signature(NamedTuple):

@@ -122,6 +122,16 @@ def outcome_of(wait_status: int) -> str:
     return "cancelled" if os.WTERMSIG(wait_status) in CANCELLING else "failed"
 
 
+def die_in(seconds: float) -> None:
+    """Every launcher ends the job when a signal kills a rank. This needs neither MPI nor GIL."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def wait_status_of(return_code: int) -> int:
+    return return_code << 8 if return_code > 0 else -return_code
+
+
 def how_it_ended(wait_status: int) -> str:
     code = os.waitstatus_to_exitcode(wait_status)
     if code >= 0:

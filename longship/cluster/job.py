@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from longship.cluster import slurm
-from longship.cluster.children import CANCELLING, die_with, how_it_ended
+from longship.cluster.children import CANCELLING, die_with, how_it_ended, wait_status_of
 from longship.cluster.launcher import Launch
 from longship.errors import LongshipError
 from longship.records.logbook import Logbook, Outcome
@@ -42,12 +43,16 @@ def temporary_logbook() -> Iterator[Logbook]:
 
 @contextmanager
 def hearing(*numbers: int) -> Iterator[list[int]]:
-    """Those signals only join the list. One that is ignored, as under nohup, stays so."""
+    """Those signals only join the list. One that is ignored, as under nohup, stays so.
+
+    Outside the main thread, none is heard.
+    """
+    on_main = threading.current_thread() is threading.main_thread()
     heard: list[int] = []
     before = {
         number: signal.signal(number, lambda number, _: heard.append(number))
         for number in numbers
-        if signal.getsignal(number) != signal.SIG_IGN
+        if on_main and signal.getsignal(number) != signal.SIG_IGN
     }
     try:
         yield heard
@@ -88,7 +93,7 @@ def run_job(
         launcher.kill()
         code = launcher.wait()
     if code and not ending:
-        ending = Cause("failed", f"{launch.name} {how_it_ended(code << 8 if code > 0 else -code)}")
+        ending = Cause("failed", f"{launch.name} {how_it_ended(wait_status_of(code))}")
     return logbook.settle(ending)
 
 

@@ -1,11 +1,11 @@
 """What a rank does when a run's failure reaches the top of its program uncaught."""
 
 import atexit
-import signal
 import sys
 from types import TracebackType
 from typing import TypeVar
 
+from longship.cluster.children import die_in
 from longship.errors import LongshipError, PlanError, describe
 
 _Error = TypeVar("_Error", bound=BaseException)
@@ -19,7 +19,7 @@ def on_escape(error: _Error, *, silent: bool, die_after: float | None) -> _Error
     `die_after`: MPI_Finalize would wait for ever if another rank caught its error and went on.
     """
     if isinstance(error, SystemExit) and die_after is not None:  # which no hook ever sees
-        atexit.register(_die, die_after)
+        atexit.register(die_in, die_after)
     vars(error)[_MARK] = silent, die_after
     if not isinstance(sys.excepthook, _Hook):
         sys.excepthook = _Hook()
@@ -46,9 +46,4 @@ class _Hook:
         elif not silent:
             self._previous(kind, error, trace)
         if die_after is not None:
-            _die(die_after)
-
-
-def _die(after: float) -> None:
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.setitimer(signal.ITIMER_REAL, after)
+            die_in(die_after)

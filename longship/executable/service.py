@@ -15,7 +15,7 @@ import numpy as np
 
 from longship._native.host import Holder
 from longship._native.signals import take_stop_signal
-from longship.cluster.children import CANCELLING, IN_HOST
+from longship.cluster.children import CANCELLING, IN_HOST, die_in
 from longship.cluster.homecoming import come_home
 from longship.cluster.job import hearing
 from longship.cluster.mpi import abandoned, load_mpi
@@ -52,8 +52,7 @@ def main(folder: str) -> None:
         logbook.refuse(str(refusal))
     except PeerFailure:
         # The report has the cause. With a bad status, srun would cut the others' grace short.
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_REAL, orders.options.grace + 1)  # for MPI_Finalize
+        die_in(orders.options.grace + 1)  # for MPI_Finalize
     sys.exit(0)
 
 

@@ -67,7 +67,7 @@ class Solver:
             return Cause(children.outcome_of(wait_status), text)
         if not code:
             return None
-        wait_status = code << 8 if code > 0 else -code
+        wait_status = children.wait_status_of(code)
         text = f"{self._launch.name} {children.how_it_ended(wait_status)}"
         if code > 0 and self._launch.command[0] != "/bin/sh":
             text += (

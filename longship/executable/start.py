@@ -5,7 +5,6 @@ import pickle
 import secrets
 import shutil
 import signal
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -78,9 +77,8 @@ def run_solver(
     orders = write_orders(
         programmes, command, options, ranks, launcher, solver_launcher, cwd, env, run_dir
     )
-    on_main = threading.current_thread() is threading.main_thread()
     with (
-        hearing(*(signal.SIGUSR1, *CANCELLING) if on_main else ()) as heard,
+        hearing(signal.SIGUSR1, *CANCELLING) as heard,
         temporary_logbook() as logbook,
     ):
         outcome = carry_out(orders, launcher, logbook, heard)

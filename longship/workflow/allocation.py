@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from longship.cluster import slurm
+from longship.cluster.children import die_in
 from longship.cluster.last_words import on_escape
 from longship.cluster.mpi import Crew, load_mpi
 from longship.cluster.singletons import refuse_singletons, started_by
@@ -86,8 +87,7 @@ def conduct_across(
 def _leave(voyage: Voyage, patience: float) -> None:
     voyage.abandon()
     with suppress(ValueError):  # MPI_Finalize would wait for ever for an agent that has died
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_REAL, patience)
+        die_in(patience)
 
 
 def _agree(

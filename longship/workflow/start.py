@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -75,10 +74,9 @@ def conduct(
     if isinstance(workflow, LongshipError) and not is_spread:
         raise workflow
     nodes = numbered(workflow) if isinstance(workflow, Workflow) else []
-    on_main = threading.current_thread() is threading.main_thread()
     with (
         closing(Keeper(nodes)) as keeper,
-        hearing(*(signal.SIGUSR1, *CANCELLING) if on_main else ()) as heard,
+        hearing(signal.SIGUSR1, *CANCELLING) as heard,
     ):
         if os.environ.pop("LONGSHIP_WARNED", None):  # by a job script, during its set-up
             heard.append(signal.SIGUSR1)

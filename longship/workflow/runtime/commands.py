@@ -11,7 +11,7 @@ from contextlib import chdir, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from longship.cluster.children import how_it_ended
+from longship.cluster.children import how_it_ended, wait_status_of
 from longship.errors import PlanError
 from longship.records.run_folder import TASK_DIR
 from longship.workflow.graph.node import Node
@@ -120,7 +120,7 @@ def _run(words: list[str], environment: dict[str, str], call: Callable[..., int]
     except (OSError, ValueError) as error:
         raise CallFailed(_why_not(words, environment, error), CERTAIN) from None
     if code:
-        cause = f"{words[0]} {how_it_ended(code << 8 if code > 0 else -code)}"
+        cause = f"{words[0]} {how_it_ended(wait_status_of(code))}"
         raise CallFailed(cause, CERTAIN if 0 < code <= 128 else SIGNALLED)
 
 

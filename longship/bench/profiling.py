@@ -16,6 +16,8 @@ from longship.errors import LongshipError
 from longship.plan.programme import Programme
 
 _EVERY = 100
+# Two equal runs differ by some percent for as long as they live, so no single pair decides.
+_ORDERS = ((_EVERY, 0), (0, _EVERY)) * 4
 
 
 def profiling(rounds: int = 40, sizes: Sequence[int] = (10_000, 16)) -> Iterator[Result]:
@@ -23,16 +25,38 @@ def profiling(rounds: int = 40, sizes: Sequence[int] = (10_000, 16)) -> Iterator
 
 
 def _beside_no_profile(rounds: int, rows: int) -> Result:
+    orders = _ORDERS[:rounds]
+    with one_core() as core:
+        pairs = [_time_pair(order, rounds // len(orders), rows) for order in orders]
+    on, off = (np.concatenate([pair[every] for pair in pairs]) for every in (_EVERY, 0))
+    timings = (
+        Timing.of(f"profile_every={_EVERY}", on.sum(1).tolist()),
+        Timing.of("profile_every=0", off.sum(1).tolist()),
+    )
+    ratios = [np.median(pair[_EVERY].sum(1) / pair[0].sum(1)) for pair in pairs]
+    sample = float(np.median(on[:, -1] - on[:, -2]))
+    figures = (
+        Figure("Extra time of a round", 100 * float(np.mean(ratios) - 1), "%"),
+        Figure("Its standard error", 100 * float(np.std(ratios) / len(ratios) ** 0.5), "%"),
+        Figure("Extra time of its sampled exchange", 1e6 * sample, "us"),
+        Figure("That, as a share of a round", 100 * sample / timings[1].median_seconds, "%"),
+    )
+    work = f"{_EVERY} exchanges of 9-64-64-1 tanh, {rows:,} rows"
+    return Result(work, f"CPU {core} only", timings, figures)
+
+
+def _time_pair(order: Sequence[int], rounds: int, rows: int) -> dict[int, np.ndarray]:
+    """By `profile_every`: the seconds of each exchange, a round a row. The sampled one is last."""
     x, outputs = np.random.default_rng(1).normal(size=(rows, 9)), np.full((2, rows), np.nan)
     seconds = np.empty((2, (1 + rounds) * _EVERY))
-    with TemporaryDirectory() as folder, one_core() as core, ExitStack() as stack:
+    with TemporaryDirectory() as folder, ExitStack() as stack:
         onnx.save(dense_network((9, 64, 64, 1), "Tanh"), model := Path(folder, "model.onnx"))
         programme = Programme("bench", model, {"x": 9}, {"y": 1})
         ships = [
             stack.enter_context(
                 Longship.launch(programme, run_dir=Path(folder, str(every)), profile_every=every)
             )
-            for every in (_EVERY, 0)
+            for every in order
         ]
         calls = [ships[side].bind("bench", {"x": x, "y": outputs[side]}) for side in (0, 1)]
         for step in range(seconds.shape[1]):
@@ -40,20 +64,8 @@ def _beside_no_profile(rounds: int, rows: int) -> Result:
                 start = perf_counter()
                 call()
                 seconds[side, step] = perf_counter() - start
-    telemetry = ships[0].telemetry
+    telemetry = ships[order.index(_EVERY)].telemetry
     if not (np.array_equal(*outputs) and telemetry and telemetry.model[0].samples == 1 + rounds):
         raise LongshipError("the outputs or the samples are wrong, so the times mean nothing")
-
-    # A round ends with its one sampled exchange. The first round only warms up.
-    on, off = seconds.reshape(2, -1, _EVERY)[:, 1:]
-    timings = (
-        Timing.of(f"profile_every={_EVERY}", on.sum(1).tolist()),
-        Timing.of("profile_every=0", off.sum(1).tolist()),
-    )
-    extra = float(np.median(on[:, -1] - on[:, -2]))
-    figures = (
-        Figure("Extra time of a round", 100 * float(np.median(on.sum(1) / off.sum(1)) - 1), "%"),
-        Figure("Extra time of its sampled exchange", 1e6 * extra, "us"),
-    )
-    work = f"{_EVERY} exchanges of 9-64-64-1 tanh, {rows:,} rows"
-    return Result(work, f"CPU {core} only", timings, figures)
+    # The first round only warms up.
+    return dict(zip(order, seconds.reshape(2, -1, _EVERY)[:, 1:], strict=True))

@@ -7,8 +7,8 @@ typedef double double_run __attribute__((vector_size(RUN * 8), aligned(8), may_a
 typedef float float_run __attribute__((vector_size(RUN * 4), aligned(4), may_alias));
 typedef uint32_t bits_run __attribute__((vector_size(RUN * 4)));
 
-/* Sets the top bit if every bit of the exponent is set. */
-#define OVERFLOW(bits) ((0x7f800000 & (bits)) + 0x00800000)
+/* Sets the top bit from FLT_MAX up: an overflow gives that if the solver rounds towards zero. */
+#define OVERFLOW(bits) ((0x7fffffff & (bits)) + 0x00800001)
 
 LS_INLINE uint32_t bits_of(float x) {
     uint32_t bits;

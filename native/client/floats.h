@@ -1,5 +1,5 @@
-/* A float32 payload's quick passes. They only say whether every value is finite, not which is not.
- */
+/* A float32 payload's quick passes. True means that every value is finite. False calls for a
+ * closer look, as FLT_MAX gives it too. */
 #ifndef LS_FLOATS_H
 #define LS_FLOATS_H
 

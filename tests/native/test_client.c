@@ -7,6 +7,7 @@
 #include "client/transfer.h"
 
 #include <fenv.h>
+#include <float.h>
 #include <math.h>
 
 static void check_close(const char *name, double x, double got, long double exact) {
@@ -151,7 +152,7 @@ static void narrowing_writes_only_its_columns_and_misses_no_overflow(void) {
         uint32_t width = 1 + random_below(&seed, WIDTH), stride = width + random_below(&seed, GAP);
         for (uint32_t i = 0; i < rows * width; i++) values[i] = random_between(&seed, -9, 9);
         uint32_t odd = random_below(&seed, rows * width);
-        values[odd] = nextafter(0x1.ffffffp127, 0);
+        values[odd] = nextafterf(FLT_MAX, 0);
         memset(floats, 0, sizeof floats);
         CHECK(ls_narrow(values, rows, width, floats, stride), "trial %d", trial);
         for (uint32_t i = 0; i < (rows + 1) * stride; i++) {
@@ -166,7 +167,41 @@ static void narrowing_writes_only_its_columns_and_misses_no_overflow(void) {
     }
 }
 
+static void no_rounding_mode_hides_an_overflow(void) {
+    static const int MODES[] = {FE_TONEAREST, FE_TOWARDZERO, FE_UPWARD, FE_DOWNWARD};
+    ls_column column = {0, 1, 0, 0, 1, 0, -INFINITY, INFINITY};
+    ls_field_spec fields[] = {{"x", 1, 0, 0, LS_CURVE_NONE, &column},
+                              {"y", 1, 1, 0, LS_CURVE_NONE, &column}};
+    ls_port *port =
+        ls_port_create(&(ls_port_spec){.programme = "p",
+                                       .signature = {0, 1, 1, {{LS_FLOAT32, 1}, {LS_FLOAT32, 1}}},
+                                       .input_count = 1,
+                                       .output_count = 1,
+                                       .fields = fields});
+    double x[3] = {0}, y[3], tried[] = {1e300, -1e300, FLT_MAX, -FLT_MAX};
+    char message[LS_MESSAGE_BYTES];
+    float payload[32];
+    ls_binding *binding = ls_binding_create(port);
+    ls_view views[] = {{x, LS_FLOAT64, {3, 1, 1}, {8}}, {y, LS_FLOAT64, {3, 1, 1}, {8}}};
+    CHECK(ls_bind(binding, views, message) == LS_OK, "%s", message);
+    for (int trial = 0; trial < 16; trial++) {
+        ls_request *request = ls_request_create(port);
+        ls_waybill bill;
+        x[1] = tried[trial / 4];
+        CHECK(ls_carried_begin(request, binding, NULL, 0, 0, 0, &bill) == LS_OK, "trial %d", trial);
+        fesetround(MODES[trial % 4]);
+        ls_status status = ls_carried_pack(request, (char *)payload);
+        fesetround(FE_TONEAREST);
+        CHECK(fabs(x[1]) > FLT_MAX ? status == LS_BAD_FIELD : status == LS_OK && payload[1] == x[1],
+              "trial %d", trial);
+        ls_request_destroy(request);
+    }
+    ls_binding_destroy(binding);
+    ls_port_destroy(port);
+}
+
 int main(void) {
+    no_rounding_mode_hides_an_overflow();
     narrowing_writes_only_its_columns_and_misses_no_overflow();
     elementary_functions_are_within_three_ulp();
     views_are_read_written_and_compared_exactly();

@@ -4,11 +4,12 @@ When a rank dies, the launcher soon kills the rest, and every watchdog sees a de
 what it saw first and when, and the earliest is the cause. If a node says nothing, it has gone.
 """
 
+import os
 import time
 from enum import Enum, auto
 from pathlib import Path
 
-from longship.records.report import Cause, amend_report, claimed_cause
+from longship.records.report import FIRST_CAUSE, Cause, amend_report, claimed_cause
 from longship.records.roll import Roll
 
 _LOOKS_A_SECOND = 200  # by all nodes together, to spare the file system
@@ -68,6 +69,8 @@ class OtherNodes:
             while time.monotonic() < deadline + shift * _ROLL_CALL_SECONDS:
                 if cause := self._claim_after_a_pause():
                     return cause
+            if os.path.exists(self._run_dir / FIRST_CAUSE):
+                return seen  # a full disk or a kill has left it empty, and no other can follow
         reported = None
         while True:
             answers = self._roll.answers()

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from longship.cluster.other_nodes import Doubt, OtherNodes
-from longship.records.report import Cause, claim_first_cause, read_report
+from longship.records.report import FIRST_CAUSE, Cause, claim_first_cause, read_report
 from longship.records.roll import Roll
 
 
@@ -59,3 +59,18 @@ def test_a_node_takes_the_place_of_callers_that_were_killed(tmp_path, listed):
     assert others.first_cause(Cause("failed", "later"), 20, Doubt.MUCH).text == "seen on 7"
     assert read_report(tmp_path)["cause"] == "seen on 7"
     assert len(listed) == 1
+
+
+def test_a_claim_that_a_full_disk_left_empty_ends_the_wait(tmp_path, listed, monkeypatch):
+    roll = Roll(tmp_path, "run", 999, "node 999")
+    for shift in range(100):
+        while roll.become_caller(shift):
+            pass
+    (tmp_path / FIRST_CAUSE).touch()
+    slept = []
+    monkeypatch.setattr(time, "sleep", slept.append)
+    monkeypatch.setattr(time, "monotonic", lambda: sum(slept))
+    others = OtherNodes(tmp_path, roll, 999, 1000, 1000)
+    assert others.first_cause(seen := Cause("failed", "seen"), 1, Doubt.MUCH) == seen
+    assert sum(slept) < 2
+    assert not listed

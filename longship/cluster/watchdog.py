@@ -9,7 +9,7 @@ Letters to it:   here RANK | pulse | signal NUMBER | left | dismissed
 Letters from it: failed CAUSE | cancelled CAUSE, once, to everyone
 
 After a failure the host is killed at once. When `grace` ends so are the node's ranks, unless every
-rank of every node has left the run by then.
+rank of every node has left the run by then. A launcher that outstays them is killed too.
 """
 
 import json
@@ -43,6 +43,7 @@ from longship.records.roll import Roll
 _TICK = 0.1
 _LAST_RITES = 1.0  # for a killed process to go
 _INQUEST = 1.5  # for the supervisor to learn from a solver's launcher why its ranks died
+_LAUNCHERS_EXIT = 1.5  # after the grace. Open MPI's takes up to a second when it is well
 
 
 class Watch(NamedTuple):
@@ -91,6 +92,7 @@ class _Watchdog:
         )
         self._watch_signals()
         self._launchers = self._watch_launchers() if self._is_job else []
+        self._own_launchers = launchers_above(watch.pids[0][1], watch.node, own_only=True)
 
         self._others = None
         if watch.node_count > 1:
@@ -160,6 +162,8 @@ class _Watchdog:
                 self._host.wait(2 * _LAST_RITES)
         finally:
             self._clear_the_node(doomed if self._is_job else {})
+        if self._is_job and self._cause and (doomed or self._aboard):
+            self._see_off_launchers()
 
     def _listen(self, seconds: float) -> None:
         """Events come in the order in which they happened."""
@@ -355,6 +359,14 @@ class _Watchdog:
                 os.killpg(self._group, signal.SIGKILL)
         for _, process in sorted(doomed.items(), reverse=True):
             process.send(signal.SIGKILL)
+
+    def _see_off_launchers(self) -> None:
+        """Open MPI's can deadlock when its ranks die, and the job would then never end."""
+        os.close(2)  # a launcher waits for the end of its ranks' output
+        deadline = self._deadline + _LAUNCHERS_EXIT
+        stuck = [launcher for launcher in self._own_launchers if not launcher.ends_by(deadline)]
+        for launcher in stuck:
+            launcher.send(signal.SIGKILL)
 
 
 def _listed(ranks: list[int], limit: int = 8) -> str:

@@ -3,6 +3,7 @@
 import fcntl
 import mmap
 import os
+import select
 import signal
 import struct
 import time
@@ -38,6 +39,14 @@ class WatchedProcess:
         if self._stopped_for < limit:
             return None
         return Cause("failed", f"{self.title} was stopped for {limit:g} s, the stall_limit")
+
+    def ends_by(self, deadline: float) -> bool:
+        """Waits for that. Without a descriptor it cannot tell, and assumes so."""
+        if self.descriptor is None:
+            return True
+        end = select.poll()
+        end.register(self.descriptor, select.POLLIN)
+        return bool(end.poll(1000 * max(deadline - time.monotonic(), 0)))
 
     def send(self, number: signal.Signals) -> None:
         with suppress(OSError):
@@ -118,12 +127,15 @@ class WatchedGuest(WatchedRank):
         return Cause("failed", f"{ending}, after this error: {self.last_error}"), Doubt.NONE
 
 
-def launchers_above(pid: int, node: str) -> list[WatchedProcess]:
+def launchers_above(pid: int, node: str, *, own_only: bool = False) -> list[WatchedProcess]:
+    """`own_only` stops at any other program, above which a launcher may have further work."""
     found = []
     while status := children.process_status(pid):
         pid = int(status[1])
         if (name := _name_of(pid)).startswith(_LAUNCHERS):
             found.append(WatchedProcess(pid, f"the launcher {name} (pid {pid}) on {node}"))
+        elif own_only:
+            break
     return found
 
 

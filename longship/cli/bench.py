@@ -46,7 +46,8 @@ _ON_REQUEST = "closures", "hydrogen", "openfoam", "workflow"
     "--only",
     multiple=True,
     metavar="PART",
-    help="Of closures: a model, such as species; tl2cgen; or compiling. Repeatable.",
+    help="Of closures: a model, such as species; tl2cgen; or compiling. "
+    "Of openfoam: a case, such as smagorinsky. Repeatable.",
 )
 @json_option
 def bench(names: tuple[str, ...], rounds: int | None, only: tuple[str, ...], as_json: bool) -> None:
@@ -57,8 +58,10 @@ def bench(names: tuple[str, ...], rounds: int | None, only: tuple[str, ...], as_
     """
     from longship.bench.harness.timing import Unavailable
 
-    if only and names != ("closures",):
-        raise click.UsageError("--only is for `longship bench closures` alone.")
+    if only and names not in [("closures",), ("openfoam",)]:
+        raise click.UsageError(
+            "--only is for `longship bench closures` alone, or `openfoam` alone."
+        )
     options = {key: value for key, value in {"rounds": rounds, "only": only}.items() if value}
     documents = []
     for name in names or [each for each in _MODULES if each not in _ON_REQUEST]:

@@ -24,7 +24,9 @@ def test_from_a_stock_run_to_a_network_to_a_coupled_run(foam, tmp_path):
 
 
 def test_the_benchmark_reports_coupled_over_stock(foam):
-    done = foam.succeed(*LONGSHIP, "bench", "openfoam", "--rounds=2", "--json")
+    done = foam.succeed(
+        *LONGSHIP, "bench", "openfoam", "--only=smagorinsky", "--rounds=2", "--json"
+    )
     (result,) = json.loads(done.stdout)["benchmarks"]
     coupled, stock = (timing["median_seconds"] for timing in result["timings"])
     assert "12,225 cells" in result["work"]

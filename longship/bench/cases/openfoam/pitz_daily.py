@@ -8,6 +8,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper, parser
 
+from longship.bench.cases.openfoam.step_timer import UNTIMED_STEPS, coupled_command, run, time_steps
+from longship.bench.harness.timing import Result
 from longship.errors import LongshipError
 from longship.openfoam import Installation
 from longship.plan.programme import Programme
@@ -33,6 +35,29 @@ smagorinsky (double[cells, 9] gradU, double[cells, 1] delta) => (double[cells, 1
     nut = Mul(numerator, scaled_area)
 }
 """
+
+
+def measure(foam: Installation, folder: Path, libs: str, rounds: int) -> Result:
+    """A step of pisoFoam with Smagorinsky from a programme, beside the stock model."""
+    steps = rounds + UNTIMED_STEPS
+    coupled, stock = folder / "coupled", folder / "stock"
+    for case, model in (coupled, "longshipNut"), (stock, "Smagorinsky"):
+        copy_case(foam, case, steps)
+        amend(case / "constant/turbulenceProperties", f"LES {{ LESModel {model}; }}")
+        run(["blockMesh"], case)
+    amend(coupled / "system/controlDict", libs)
+    smagorinsky(folder / "nut.onnx").save(folder / "nut.h5")
+    jobs = {
+        "Longship": (coupled_command("pisoFoam", folder / "nut.h5"), coupled),
+        "stock Smagorinsky": (["pisoFoam"], stock),
+    }
+    times = time_steps(jobs, rounds)
+
+    end = f"{steps * STEP_SECONDS:g}"
+    got, wanted = (cell_values(case / end / "nut") for case in (coupled, stock))
+    if not np.linalg.norm(got - wanted) <= 1e-6 * np.linalg.norm(wanted):
+        raise LongshipError("nut differs from the stock model's, so the times mean nothing")
+    return times.result(f"a step of pisoFoam on pitzDaily, {len(wanted):,} cells")
 
 
 def smagorinsky(path: Path, ck: float = 0.094, ce: float = 1.048) -> Programme:

@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,6 +29,8 @@ _VARIABLES = [
 NAME = "longshipFoam"
 FILE_NAME = f"lib{NAME}.so"
 
+_UNITS = ["adapter.C", "les.C"]
+_MOST_COMPILERS = 4  # each takes up to 2 GB
 _HEADERS = [
     "OpenFOAM/lnInclude",
     "OSspecific/POSIX/lnInclude",
@@ -36,6 +39,8 @@ _HEADERS = [
     "transportModels",
     "transportModels/compressible/lnInclude",
     "thermophysicalModels/basic/lnInclude",
+    "thermophysicalModels/specie/lnInclude",
+    "thermophysicalModels/reactionThermo/lnInclude",
     "TurbulenceModels/turbulenceModels/lnInclude",
     "TurbulenceModels/incompressible/lnInclude",
     "TurbulenceModels/compressible/lnInclude",
@@ -46,6 +51,7 @@ _LIBRARIES = [
     "incompressibleTurbulenceModels",
     "compressibleTurbulenceModels",
     "turbulenceModels",
+    "reactionThermophysicalModels",
     "fluidThermophysicalModels",
     "finiteVolume",
     "meshTools",
@@ -117,7 +123,8 @@ class Installation:
 class Adapter:
     """The library that these sources, flags and OpenFOAM would give."""
 
-    command: list[str]
+    compiler: list[str]
+    link_flags: list[str]
     build_id: bytes
 
     @staticmethod
@@ -128,15 +135,15 @@ class Adapter:
         command += ["-Wall", "-Wextra", *_words("CXXFLAGS"), f"-I{include_dir()}"]
         for folder in _HEADERS:
             command += ["-isystem", str(foam.headers / folder)]
-        command += [str(openfoam_sources() / "adapter.C"), "-shared", "-Wl,-z,nodelete"]
+        link_flags = ["-shared", "-Wl,-z,nodelete"]
         for libraries in lib_dir(), foam.libraries:
-            command += [f"-L{libraries}", "-Xlinker", f"-rpath={libraries}"]
-        command += [*_words("LDFLAGS"), *(f"-l{name}" for name in _LIBRARIES)]
+            link_flags += [f"-L{libraries}", "-Xlinker", f"-rpath={libraries}"]
+        link_flags += [*_words("LDFLAGS"), *(f"-l{name}" for name in _LIBRARIES)]
 
-        digest = hashlib.sha256(os.fsencode("\0".join(command)))
+        digest = hashlib.sha256(os.fsencode("\0".join(command + link_flags)))
         for source in [include_dir() / "longship.h", *sorted(openfoam_sources().glob("*.[CH]"))]:
             digest.update(source.read_bytes())
-        return Adapter(command, digest.digest())
+        return Adapter(command, link_flags, digest.digest())
 
     def is_built(self, library: Path) -> bool:
         return os.access(library, os.R_OK) and self.build_id in library.read_bytes()
@@ -154,21 +161,32 @@ class Adapter:
             ) from None
 
     def _compile(self, library: Path) -> None:
-        command = [*self.command, f"-Wl,--build-id=0x{self.build_id.hex()}", "-o", str(library)]
-        try:
-            with starting("the compiler"):
-                done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        except OSError as error:
-            raise LongshipError(
-                f"Cannot run the compiler '{command[0]}': {error.strerror}. Install g++, or name "
-                "the C++ compiler that OpenFOAM was built with in CXX."
-            ) from None
-        if done.returncode:
-            errors = "\n".join(done.stderr.splitlines()[:_LINES_OF_ERRORS])
-            raise LongshipError(
-                f"{shlex.join(command)}\n{errors}\nThe adapter did not compile (status "
-                f"{done.returncode}). It needs OpenFOAM v2412, a C++17 compiler and 2 GB of memory."
-            )
+        objects = [str(library.with_name(unit).with_suffix(".o")) for unit in _UNITS]
+        commands = [
+            [*self.compiler, "-c", str(openfoam_sources() / unit), "-o", compiled]
+            for unit, compiled in zip(_UNITS, objects, strict=True)
+        ]
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)) as pool:
+            list(pool.map(_run_compiler, commands))
+        build_id = f"-Wl,--build-id=0x{self.build_id.hex()}"
+        _run_compiler([*self.compiler, *objects, *self.link_flags, build_id, "-o", str(library)])
+
+
+def _run_compiler(command: list[str]) -> None:
+    try:
+        with starting("the compiler"):
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise LongshipError(
+            f"Cannot run the compiler '{command[0]}': {error.strerror}. Install g++, or name "
+            "the C++ compiler that OpenFOAM was built with in CXX."
+        ) from None
+    if done.returncode:
+        errors = "\n".join(done.stderr.splitlines()[:_LINES_OF_ERRORS])
+        raise LongshipError(
+            f"{shlex.join(command)}\n{errors}\nThe adapter did not compile (status "
+            f"{done.returncode}). It needs OpenFOAM v2412, a C++17 compiler and 2 GB of memory."
+        )
 
 
 def _words(variable: str) -> list[str]:

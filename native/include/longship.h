@@ -66,6 +66,10 @@ const char *longship_programme_name(const longship_ship *ship, int index);
 longship_status longship_describe(const longship_ship *ship, const char *programme,
                                   const longship_declaration **fields, int *count);
 
+/* 1 if the programme has a Record, or declares that input uniform. Otherwise 0. */
+int longship_keeps_samples(const longship_ship *ship, const char *programme);
+int longship_is_uniform(const longship_ship *ship, const char *programme, const char *field);
+
 /* ---- Fields ---- */
 
 /* An input may have any of these types. An output is FLOAT32 or FLOAT64. */

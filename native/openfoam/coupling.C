@@ -1,190 +1,183 @@
 #include "coupling.H"
 
+#include "settings.H"
 #include "ship.H"
 
-#include "argList.H"
-#include "stringOps.H"
-
-#include <algorithm>
-#include <set>
+#include <list>
 
 namespace Foam::longship {
 
-template <class Names> static std::string joined(const Names &names, const char *between = ", ") {
-    std::string text;
-    for (const auto &name : names) text += (text.empty() ? "" : between) + std::string(name);
-    return text;
-}
+// The views of one call. Species are separate fields, so they are copied to one array and back.
+struct Coupling::Bound {
+    struct Species {
+        std::vector<const regIOobject *> fields;
+        scalarField values; // one species after another
+        bool isOutput;
+    };
 
-// X, of "grad(X)" or "gradX". Otherwise empty.
-static word differentiated(const word &name) {
-    if (name.starts_with("grad(") && name.ends_with(')')) return name.substr(5, name.size() - 6);
-    return name.starts_with("grad") ? name.substr(4) : "";
-}
-
-// Every rank reads the same settings, so all attach, which puts the mistake in the run's report.
-[[noreturn]] static void failOnSetting(const std::string &why) {
-    canAttach();
-    fail(why);
-}
-
-static std::string nameIn(const entry &setting, const std::string &where) {
-    if (setting.isStream())
-        if (const ITstream &words = setting.stream(); words.size() == 1 && words[0].isStringType())
-            return words[0].stringToken();
-    failOnSetting("`" + setting.keyword() + "` in " + where +
-                  " must be one name, then a semicolon. Quote a name that starts with a digit.");
-}
-
-// One path or a list of them. A relative one starts at the case, as OpenFOAM's own do.
-static std::string pathsIn(const entry &setting) {
-    std::string paths;
-    for (const token &each : setting.stream()) {
-        if (each.isPunctuation()) continue;
-        fileName path(each.isStringType() ? each.stringToken() : string(), false);
-        stringOps::inplaceExpand(path);
-        if (path.empty() || path.contains(':'))
-            fail("`programmeFiles` must be quoted paths with no colon, like "
-                 "(\"<case>/closure.h5\").");
-        if (!path.isAbsolute()) path.insert(0, argList::envGlobalPath() + '/');
-        paths += (paths.empty() ? "" : ":") + path;
+    const longship_field *viewNamed(const char *name) const {
+        for (const longship_field &view : views)
+            if (std::string(view.name) == name) return &view;
+        return nullptr;
     }
-    return paths;
+
+    void addSpecies(const longship_declaration &declared,
+                    const std::vector<const regIOobject *> &fields, label cells) {
+        Species &added = species.emplace_back(
+            Species{fields, scalarField(cells * fields.size()), bool(declared.is_output)});
+        for (size_t i = 0; i < fields.size(); i++)
+            std::copy_n(valuesOf(*fields[i]), cells, added.values.begin() + i * cells);
+        longship_field view = viewOf(declared.name, added.values);
+        view.cells = cells, view.width = fields.size();
+        view.component_stride = cells * sizeof(scalar);
+        views.push_back(view);
+    }
+
+    void copySpeciesBack(label cells) const {
+        for (const Species &each : species)
+            for (size_t i = 0; each.isOutput && i < each.fields.size(); i++)
+                std::copy_n(each.values.begin() + i * cells, cells, valuesOf(*each.fields[i]));
+    }
+
+    static scalar *valuesOf(const regIOobject &field) {
+        return static_cast<scalar *>(viewOf("", field).data);
+    }
+
+    Views views;
+    std::vector<regIOobject *> outputs;
+    std::list<Species> species;
+};
+
+static wordList withStatus(wordList entries) {
+    entries.append("status");
+    return entries;
 }
 
-Coupling::Coupling(const fvMesh &mesh, const dictionary &settings, IOobject::writeOption writing)
-    : mesh_(mesh), writing_(writing), settingsName_(settings.relativeName()) {
-    Pstream::broadcast(settingsName_); // only the first rank knows the file
-    if (const entry *setting = settings.findEntry("programmeFiles")) useFiles(pathsIn(*setting));
-    if (const entry *name = settings.findEntry("programme"))
-        programme_ = nameIn(*name, settingsName_);
-    if (!settings.found("fields")) return;
-    if (!settings.isDict("fields"))
-        failOnSetting("`fields` in " + settingsName_ +
-                      " must be a dictionary, like `fields { pressure p; }`. Leave it out if the "
-                      "programme uses the solver's names.");
-    for (const entry &renaming : settings.subDict("fields"))
-        renamed_[renaming.keyword()] = word(nameIn(renaming, settingsName_ + "/fields"), false);
-}
-
-void Coupling::refuse(const std::string &why) const {
-    fail(programme_ + ": " + why);
-}
-
-void Coupling::chooseProgramme() {
-    std::vector<std::string> names;
-    while (const char *name = longship_programme_name(ship(), names.size())) names.push_back(name);
-    if (programme_.empty() && names.size() == 1) programme_ = names[0];
-    if (std::find(names.begin(), names.end(), programme_) == names.end())
-        fail(settingsName_ + " names " +
-             (programme_.empty() ? "no programme" : "the programme '" + programme_ + "'") +
-             ", and the run has: " + joined(names) + ". Write `programme NAME;` with one of them.");
-    noteUse(programme_);
-}
-
-void Coupling::checkRenamings() const {
-    std::set<std::string> names;
-    for (const auto &declared : declared_) names.insert(declared.name);
-    for (const auto &renaming : renamed_)
-        if (!names.count(renaming.first))
-            refuse("`fields` in " + settingsName_ + " has '" + renaming.first +
-                   "', which the programme does not declare. It declares: " + joined(names) + ".");
+Coupling::Coupling(const fvMesh &mesh, const dictionary &settings, const word &user,
+                   const wordList &otherEntries, IOobject::writeOption writing)
+    : mesh_(mesh), writing_(writing), port_(settings, user, withStatus(otherEntries)),
+      recomputed_(mesh) {
+    if (const entry *name = settings.findEntry("status"))
+        statusName_ = nameIn(*name, port_.settingsName());
 }
 
 void Coupling::prepare(const ModelFields &modelFields) {
-    if (!declared_.empty()) return;
-    chooseProgramme();
-    const longship_declaration *fields;
-    int count;
-    check(longship_describe(ship(), programme_.c_str(), &fields, &count));
-    declared_.assign(fields, fields + count);
-    checkRenamings();
-    for (const auto &declared : declared_) {
-        const word name = fieldName(declared);
-        if (!declared.is_output || find(name, modelFields)) continue;
+    if (isPrepared_) return;
+    isPrepared_ = true;
+    port_.open();
+    const CellFields fields(mesh_, modelFields);
+    for (const auto &declared : port_.declared()) {
+        const word name = port_.fieldName(declared);
+        if (!declared.is_output || fields.find(name) || !fields.species(name).empty()) continue;
         if (name.empty() || word::validate(name) != name)
-            refuse("OpenFOAM cannot name a field '" + name + "'. Rename the output in " +
-                   settingsName_ + ": `fields { \"" + declared.name + "\" FIELD; }`.");
+            port_.refuse("OpenFOAM cannot name a field '" + name + "'. Rename the output in " +
+                         port_.settingsName() + ": `fields { \"" + declared.name + "\" FIELD; }`.");
         if (!createField(mesh_, name, declared.width, writing_))
-            refuse("output '" + name + "' has width " + std::to_string(declared.width) +
-                   ", and OpenFOAM's fields have 1, 3, 6 or 9. Declare it as several outputs.");
-        Info << "Longship: " << programme_.c_str() << " creates the field " << name << endl;
+            port_.refuse(
+                "output '" + name + "' has width " + std::to_string(declared.width) +
+                ", and OpenFOAM's fields have 1, 3, 6 or 9. Declare it as several outputs.");
+        Info << "Longship: " << port_.programme().c_str() << " creates the field " << name << endl;
     }
+    if (hasStatus()) createStatusField(mesh_, statusName_, port_, writing_);
 }
 
-void Coupling::requireOutput(const wordList &anyOf, const word &user) const {
-    for (const auto &declared : declared_)
-        if (declared.is_output && anyOf.contains(fieldName(declared))) return;
-    refuse(user + " needs an output named " + joined(anyOf, " or ") + ". Rename one in " +
-           settingsName_ + ": `fields { OUTPUT " + anyOf[0] + "; }`.");
-}
-
-word Coupling::fieldName(const longship_declaration &declared) const {
-    const auto renaming = renamed_.find(declared.name);
-    return renaming == renamed_.end() ? word(declared.name, false) : renaming->second;
-}
-
-const regIOobject *Coupling::find(const word &name, const ModelFields &modelFields) const {
-    const auto own = modelFields.find(name);
-    return own == modelFields.end() ? mesh_.cfindIOobject(name) : own->second;
-}
-
-const regIOobject &Coupling::resolve(const longship_declaration &declared,
-                                     const ModelFields &modelFields, Temporaries &gradients) const {
-    const word name = fieldName(declared);
+void Coupling::bind(const longship_declaration &declared, CellFields &fields, Bound &bound) const {
+    const word name = port_.fieldName(declared);
     const std::string role =
         std::string(declared.is_output ? "output '" : "input '") + declared.name + "'";
-    const regIOobject *field = find(name, modelFields);
-    // A registered grad(X) is a cache or another function object's result, and may be stale.
-    const bool wantsFresh = name.starts_with("grad(") && !modelFields.count(name);
-    if (!declared.is_output && (!field || wantsFresh))
-        if (const regIOobject *source = find(differentiated(name), modelFields))
-            if (auto gradient = gradientOf(*source))
-                field = gradients.emplace_back(std::move(gradient)).get();
-    if (!field || !widthOf(*field)) {
-        std::set<std::string> known;
-        for (const auto &own : modelFields) known.insert(own.first);
-        for (const word &other : mesh_.thisDb().sortedToc())
-            if (widthOf(*mesh_.cfindIOobject(other))) known.insert(other);
-        refuse(role + " needs a cell field named '" + name + "', and the solver has only: " +
-               joined(known) + ". Name one, or grad() of one, in " + settingsName_ +
-               ": `fields { " + declared.name + " FIELD; }`.");
+    const longship_field *earlier = bound.viewNamed(declared.name);
+
+    if (const auto species = fields.species(name); !species.empty()) {
+        if (int64_t(species.size()) != declared.width) {
+            wordList names;
+            for (const regIOobject *field : species) names.append(field->name());
+            port_.refuse(role + " has width " + std::to_string(declared.width) + ", but Y has " +
+                         std::to_string(species.size()) + " species: " + joined(names) + ".");
+        }
+        if (!earlier) bound.addSpecies(declared, species, mesh_.nCells());
+        if (!declared.is_output) return;
+        for (Bound::Species &each : bound.species)
+            each.isOutput |= earlier && earlier->data == each.values.cdata();
+        for (const regIOobject *field : species)
+            bound.outputs.push_back(const_cast<regIOobject *>(field));
+        return;
     }
+
+    const regIOobject *field = declared.is_output ? fields.find(name) : fields.input(name);
+    if (!field || !widthOf(*field))
+        port_.refuse(role + " needs a cell field named '" + name + "', and the solver has only: " +
+                     fields.known() + ". Name one, or grad() of one, in " + port_.settingsName() +
+                     ": `fields { " + declared.name + " FIELD; }`.");
     if (widthOf(*field) != declared.width)
-        refuse(role + " has width " + std::to_string(declared.width) + ", but the field '" + name +
-               "' has " + std::to_string(widthOf(*field)) + " components.");
-    return *field;
+        port_.refuse(role + " has width " + std::to_string(declared.width) + ", but the field '" +
+                     name + "' has " + std::to_string(widthOf(*field)) + " components.");
+    if (!earlier) bound.views.push_back(viewOf(declared.name, *field));
+    if (declared.is_output) bound.outputs.push_back(const_cast<regIOobject *>(field));
 }
 
-void Coupling::exchange(const ModelFields &modelFields) {
+void Coupling::exchange(const ModelFields &modelFields, const AnswerDeclined &answerDeclined) {
     prepare(modelFields);
     watchTopology(mesh_);
-    Temporaries gradients;
-    std::vector<longship_field> views;
-    std::vector<regIOobject *> outputs;
-    std::set<std::string> bound;
-    for (const auto &declared : declared_) {
-        const regIOobject &field = resolve(declared, modelFields, gradients);
-        if (declared.is_output) {
-            outputs.push_back(const_cast<regIOobject *>(&field));
-            beforeCommit(*outputs.back());
-        }
-        if (bound.insert(declared.name).second) views.push_back(viewOf(declared.name, field));
+    CellFields fields(mesh_, modelFields);
+    Bound bound;
+    for (const auto &declared : port_.declared()) bind(declared, fields, bound);
+
+    std::vector<regIOobject *> solversOutputs;
+    for (regIOobject *output : bound.outputs) {
+        const auto isIt = [&](const auto &own) { return own.second == output; };
+        if (std::none_of(modelFields.begin(), modelFields.end(), isIt))
+            solversOutputs.push_back(output);
+        beforeCommit(*output);
     }
+    recomputed_.beforeCommit(solversOutputs, port_);
 
-    const Time &time = mesh_.time();
-    longship_binding *binding;
-    check(longship_bind(ship(), programme_.c_str(), views.data(), views.size(), &binding));
-    check(longship_exchange(binding, nullptr, time.value(), time.timeIndex()));
-    longship_unbind(binding);
+    const bool wantsStatuses = hasStatus() || answerDeclined;
+    port_.exchange(bound.views, mesh_.time(), wantsStatuses ? &statuses_ : nullptr);
+    bound.copySpeciesBack(mesh_.nCells());
+    const Rows declined = declinedRows(statuses_);
+    if (answerDeclined)
+        answerDeclined(declined);
+    else if (!declined.empty())
+        port_.refuse("cell " + std::to_string(declined[0]) + " on rank " +
+                     std::to_string(UPstream::myProcNo()) + " was declined, and " + port_.user() +
+                     " has no answer of its own. Give the programme a fallback, or an exact one.");
+    if (hasStatus()) showStatuses();
 
-    for (regIOobject *output : outputs) afterCommit(*output);
-    handleStopRequest(time);
+    for (regIOobject *output : bound.outputs) afterCommit(*output);
+    recomputed_.afterCommit(solversOutputs);
+    handleStopRequest(mesh_.time());
+}
+
+void Coupling::showStatuses() const {
+    auto &field = mesh_.lookupObjectRef<volScalarField>(statusName_);
+    std::copy(statuses_.begin(), statuses_.end(), field.primitiveFieldRef().begin());
+    afterCommit(field);
+}
+
+void Coupling::record(const ModelFields &modelFields, const Rows *cells) {
+    port_.open();
+    if (!port_.keepsSamples()) return;
+    CellFields fields(mesh_, modelFields);
+    Bound bound;
+    for (const auto &declared : port_.declared()) {
+        const word name = port_.fieldName(declared);
+        if (!declared.is_output || fields.find(name) || !fields.species(name).empty())
+            bind(declared, fields, bound);
+    }
+    port_.record(bound.views, cells);
 }
 
 void Coupling::writeOutputs() const {
-    for (const auto &declared : declared_)
-        if (declared.is_output) find(fieldName(declared), {})->write();
+    const ModelFields none;
+    const CellFields fields(mesh_, none);
+    for (const auto &declared : port_.declared()) {
+        if (!declared.is_output) continue;
+        const word name = port_.fieldName(declared);
+        const auto species = fields.species(name);
+        for (const regIOobject *field : species) field->write();
+        if (species.empty()) fields.find(name)->write();
+    }
+    if (hasStatus()) fields.find(statusName_)->write();
 }
 
 } // namespace Foam::longship

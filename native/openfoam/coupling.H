@@ -1,56 +1,60 @@
-// One programme of the run, tied to one mesh's fields by their names.
+// One programme of the run, tied to one mesh's cell fields by their names.
 #pragma once
 
-#include "fields.H"
+#include "inputs.H"
+#include "port.H"
+#include "recomputed.H"
 
-#include <map>
-#include <string>
-#include <vector>
+#include <functional>
 
 namespace Foam::longship {
 
 class Coupling {
   public:
-    // A model's own fields, by the names that programmes know them by. They hide registered ones.
-    using ModelFields = std::map<std::string, const regIOobject *>;
+    // Writes the solver's own answers into the model's output fields, in the given cells. It is
+    // called on every rank, even with none, so it may be collective.
+    using AnswerDeclined = std::function<void(const Rows &cells)>;
 
-    // Collective. Reads `programme` and `fields`, and does not attach. Outputs that nothing has
-    // registered will be created, with `writing`.
-    Coupling(const fvMesh &mesh, const dictionary &settings, IOobject::writeOption writing);
+    // Collective. Reads a Port's entries and `status`, and does not attach. Outputs that nothing
+    // has registered will be created, with `writing`.
+    Coupling(const fvMesh &mesh, const dictionary &settings, const word &user,
+             const wordList &otherEntries, IOobject::writeOption writing);
 
     // Collective. Attaches, reads the programme's declaration and creates its missing outputs.
     void prepare(const ModelFields &modelFields = {});
 
-    // Fails unless the programme writes one of these fields. `user` says who needs it.
-    void requireOutput(const wordList &anyOf, const word &user) const;
-
     // Collective, because of processor patches. Views are bound anew each time, since OpenFOAM
-    // moves a field's memory on assignment and when the mesh changes.
-    void exchange(const ModelFields &modelFields = {});
+    // moves a field's memory on assignment and when the mesh changes. Without `answerDeclined`, a
+    // declined cell ends the run.
+    void exchange(const ModelFields &modelFields = {}, const AnswerDeclined &answerDeclined = {});
+
+    // Offers the inputs, and those outputs that are fields of the solver, to the programme's
+    // Record. Collective, because of gradients.
+    void record(const ModelFields &modelFields = {}, const Rows *cells = nullptr);
 
     void writeOutputs() const;
 
-    const std::string &programme() const {
-        return programme_;
+    Port &port() {
+        return port_;
+    }
+
+    bool hasStatus() const {
+        return !statusName_.empty();
     }
 
   private:
-    using Temporaries = std::vector<std::unique_ptr<regIOobject>>;
+    struct Bound;
 
-    word fieldName(const longship_declaration &declared) const;
-    const regIOobject *find(const word &name, const ModelFields &modelFields) const;
-    const regIOobject &resolve(const longship_declaration &declared, const ModelFields &modelFields,
-                               Temporaries &gradients) const;
-    void chooseProgramme();
-    void checkRenamings() const;
-    [[noreturn]] void refuse(const std::string &why) const;
+    void bind(const longship_declaration &declared, CellFields &fields, Bound &bound) const;
+    void showStatuses() const;
 
     const fvMesh &mesh_;
     const IOobject::writeOption writing_;
-    string settingsName_;
-    std::string programme_;
-    std::map<std::string, word> renamed_;
-    std::vector<longship_declaration> declared_;
+    Port port_;
+    word statusName_;
+    Statuses statuses_;
+    RecomputedFields recomputed_;
+    bool isPrepared_ = false;
 };
 
 } // namespace Foam::longship

@@ -3,6 +3,8 @@
 #include "extrapolatedCalculatedFvPatchFields.H"
 #include "fvcGrad.H"
 
+#include <set>
+
 namespace Foam::longship {
 
 template <class Type> using Cells = DimensionedField<Type, volMesh>;
@@ -19,18 +21,11 @@ int widthOf(const regIOobject &object) {
 
 longship_field viewOf(const char *name, const regIOobject &field) {
     longship_field view{};
-    view.name = name;
-    view.dtype = sizeof(scalar) == 8 ? LONGSHIP_FLOAT64 : LONGSHIP_FLOAT32;
-    view.component_stride = sizeof(scalar);
     anyType([&](auto value) {
         using Type = decltype(value);
         const auto *cells = dynamic_cast<const Cells<Type> *>(&field);
-        if (!cells) return false;
-        view.data = const_cast<Type *>(cells->cdata());
-        view.cells = cells->size();
-        view.width = pTraits<Type>::nComponents;
-        view.cell_stride = sizeof(Type);
-        return true;
+        if (cells) view = viewOf<Type>(name, *cells);
+        return cells != nullptr;
     });
     return view;
 }
@@ -58,6 +53,25 @@ bool createField(const fvMesh &mesh, const word &name, int width, IOobject::writ
             IOobject(name, mesh.time().timeName(), mesh, IOobject::READ_IF_PRESENT, writing), mesh,
             dimensioned<Type>(dimless, Zero), fvPatchFieldBase::extrapolatedCalculatedType()));
         return true;
+    });
+}
+
+void createStatusField(const fvMesh &mesh, const word &name, const Port &port,
+                       IOobject::writeOption writing) {
+    // A function object is made anew when its dictionary changes, and finds its own field.
+    static std::set<std::pair<const fvMesh *, word>> created;
+    if (created.count({&mesh, name})) return;
+    if (mesh.foundObject<regIOobject>(name) || word::validate(name) != name)
+        port.refuse("`status` in " + port.settingsName() + " must name a new field, and '" + name +
+                    "' cannot be one. Write, for example, `status cellStatus;`.");
+    createField(mesh, name, 1, writing);
+    created.insert({&mesh, name});
+}
+
+bool hasOldTimes(const regIOobject &field) {
+    return anyType([&](auto value) {
+        const auto *whole = dynamic_cast<const CellsAndPatches<decltype(value)> *>(&field);
+        return whole && whole->nOldTimes() > 0;
     });
 }
 

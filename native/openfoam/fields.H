@@ -1,7 +1,8 @@
 // OpenFOAM's cell fields, whatever their rank, as Longship sees them.
 #pragma once
 
-#include "longship.h"
+#include "port.H"
+
 #include "volFields.H"
 
 #include <memory>
@@ -18,6 +19,13 @@ std::unique_ptr<regIOobject> gradientOf(const regIOobject &field);
 
 // Registers a field, from the current time's file if there is one. False if no type has that width.
 bool createField(const fvMesh &mesh, const word &name, int width, IOobject::writeOption writing);
+
+// Registers the field that a `status` entry names.
+void createStatusField(const fvMesh &mesh, const word &name, const Port &port,
+                       IOobject::writeOption writing);
+
+// Whether a time derivative has been taken of it.
+bool hasOldTimes(const regIOobject &field);
 
 // To be called before and after Longship writes a field's cells.
 void beforeCommit(regIOobject &field);

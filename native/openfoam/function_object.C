@@ -1,4 +1,5 @@
-// `type longship;` runs a programme on registered fields after each step.
+// After each step, `type longship;` runs a programme on registered fields, and
+// `type longshipRecord;` offers those fields to its Record.
 #include "coupling.H"
 #include "ship.H"
 
@@ -8,6 +9,30 @@
 #include <optional>
 
 namespace Foam::longship {
+
+// OpenFOAM reads these for any function object.
+static const wordList FUNCTION_ENTRIES{"type",
+                                       "libs",
+                                       "functionObjectLibs",
+                                       "enabled",
+                                       "log",
+                                       "errors",
+                                       "region",
+                                       "subRegion",
+                                       "useNamePrefix",
+                                       "timeStart",
+                                       "timeEnd",
+                                       "executeControl",
+                                       "executeInterval",
+                                       "writeControl",
+                                       "writeInterval",
+                                       "outputControl",
+                                       "outputInterval",
+                                       "triggerStart",
+                                       "triggerEnd",
+                                       "controlMode",
+                                       "deltaTCoeff",
+                                       "nStepsToStartTimeChange"};
 
 class ProgrammeFunction : public functionObjects::fvMeshFunctionObject {
   public:
@@ -25,14 +50,19 @@ class ProgrammeFunction : public functionObjects::fvMeshFunctionObject {
             Info << "Longship: skipping " << name() << ": " << longship_message() << endl;
             return true;
         }
-        coupling_.emplace(mesh_, settings, IOobject::NO_WRITE);
+        coupling_.emplace(mesh_, settings, typeName, FUNCTION_ENTRIES, IOobject::NO_WRITE);
         // Outputs exist from the start for other function objects. postProcess loads fields later.
         if (!postProcess) coupling_->prepare();
         return true;
     }
 
     bool execute() override {
-        if (coupling_) coupling_->exchange();
+        if (!coupling_) return true;
+        // A declined cell keeps its values, but only where the user can see which they are.
+        if (coupling_->hasStatus())
+            coupling_->exchange({}, [](const Rows &) {});
+        else
+            coupling_->exchange();
         return true;
     }
 
@@ -48,6 +78,50 @@ class ProgrammeFunction : public functionObjects::fvMeshFunctionObject {
     bool hasWriteControl_ = false;
 };
 
+class RecordFunction : public functionObjects::fvMeshFunctionObject {
+  public:
+    TypeName("longshipRecord");
+
+    RecordFunction(const word &name, const Time &time, const dictionary &settings)
+        : fvMeshFunctionObject(name, time, settings) {
+        read(settings);
+    }
+
+    bool read(const dictionary &settings) override {
+        fvMeshFunctionObject::read(settings);
+        if (postProcess && !canAttach()) {
+            Info << "Longship: skipping " << name() << ": " << longship_message() << endl;
+            return true;
+        }
+        coupling_.emplace(mesh_, settings, typeName, FUNCTION_ENTRIES, IOobject::NO_WRITE);
+        Port &port = coupling_->port();
+        port.open();
+        if (coupling_->hasStatus())
+            port.refuse(typeName + " calls no model, so it has no `status`. Remove that from " +
+                        port.settingsName() + '.');
+        if (!port.keepsSamples())
+            port.refuse(typeName + " needs a programme that keeps samples. Declare it with " +
+                        "record=Record(rows).");
+        return true;
+    }
+
+    bool execute() override {
+        if (!coupling_) return true;
+        coupling_->record();
+        handleStopRequest(time_);
+        return true;
+    }
+
+    bool write() override {
+        return true;
+    }
+
+  private:
+    std::optional<Coupling> coupling_;
+};
+
+defineTypeNameAndDebug(RecordFunction, 0);
+addToRunTimeSelectionTable(functionObject, RecordFunction, dictionary);
 defineTypeNameAndDebug(ProgrammeFunction, 0);
 addToRunTimeSelectionTable(functionObject, ProgrammeFunction, dictionary);
 

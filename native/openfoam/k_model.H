@@ -7,6 +7,7 @@
 #pragma once
 
 #include "coupling.H"
+#include "settings.H"
 #include "ship.H"
 
 #include "bound.H"
@@ -25,7 +26,8 @@ template <class Flow> class longshipKEqn : public kEqn<Flow> {
                  const surfaceScalarField &phi, const typename Flow::transportModel &transport,
                  const word &propertiesName)
         : kEqn<Flow>(alpha, rho, U, alphaRhoPhi, phi, transport, propertiesName, typeName),
-          coupling_(this->mesh_, this->coeffDict_, IOobject::AUTO_WRITE),
+          coupling_(this->mesh_, this->coeffDict_, typeName,
+                    longship::turbulenceEntries({"Ck", "Ce"}), IOobject::AUTO_WRITE),
           cellCk_(uniform("Ck", this->Ck_)), cellCe_(uniform("Ce", this->Ce_)) {
         this->printCoeffs(typeName);
     }
@@ -82,8 +84,8 @@ template <class Flow> class longshipKEqn : public kEqn<Flow> {
 
         correctNut();
         step.commit_seconds = clock.timeIncrement();
-        longship::check(longship_record_transport(longship::ship(), coupling_.programme().c_str(),
-                                                  k.name().c_str(), &step));
+        longship::check(longship_record_transport(
+            longship::ship(), coupling_.port().programme().c_str(), k.name().c_str(), &step));
     }
 
   protected:
@@ -103,12 +105,15 @@ template <class Flow> class longshipKEqn : public kEqn<Flow> {
     }
 
     void callProgramme(const volTensorField &gradU) {
-        const longship::Coupling::ModelFields modelFields{
+        const longship::ModelFields modelFields{
             {"U", &this->U_}, {"gradU", &gradU},    {"grad(U)", &gradU}, {"delta", &this->delta()},
             {"k", &this->k_}, {"nut", &this->nut_}, {"Ck", &cellCk_},    {"Ce", &cellCe_}};
         coupling_.prepare(modelFields);
-        coupling_.requireOutput({"Ck", "Ce"}, typeName);
-        coupling_.exchange(modelFields);
+        coupling_.port().requireOutput({"Ck", "Ce"});
+        coupling_.exchange(modelFields, [&](const longship::Rows &declined) {
+            for (const label cell : declined)
+                cellCk_[cell] = this->Ck_.value(), cellCe_[cell] = this->Ce_.value();
+        });
     }
 
     tmp<volScalarField> decayRate() const {

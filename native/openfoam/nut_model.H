@@ -2,6 +2,7 @@
 #pragma once
 
 #include "coupling.H"
+#include "settings.H"
 
 #include "LESeddyViscosity.H"
 #include "functionObject.H"
@@ -19,7 +20,8 @@ template <class Flow> class longshipNut : public LESeddyViscosity<Flow> {
                 const word &propertiesName)
         : LESeddyViscosity<Flow>(typeName, alpha, rho, U, alphaRhoPhi, phi, transport,
                                  propertiesName),
-          coupling_(this->mesh_, this->coeffDict_, IOobject::AUTO_WRITE) {
+          coupling_(this->mesh_, this->coeffDict_, typeName,
+                    longship::turbulenceEntries({"Ck", "Ce"}), IOobject::AUTO_WRITE) {
         this->printCoeffs(typeName);
     }
 
@@ -51,10 +53,10 @@ template <class Flow> class longshipNut : public LESeddyViscosity<Flow> {
 
   protected:
     void correctNut() override {
-        const longship::Coupling::ModelFields modelFields{
+        const longship::ModelFields modelFields{
             {"U", &this->U_}, {"delta", &this->delta()}, {"nut", &this->nut_}};
         coupling_.prepare(modelFields);
-        coupling_.requireOutput({"nut"}, typeName);
+        coupling_.port().requireOutput({"nut"});
         coupling_.exchange(modelFields);
         // As in the stock models, whose nut vanishes there with delta.
         for (auto &patch : this->nut_.boundaryFieldRef())

@@ -69,6 +69,12 @@ void fail(const std::string &cause) {
     std::abort();
 }
 
+void warnOnce(const std::string &text) {
+    static std::set<std::string> given;
+    if (UPstream::master() && given.insert(text).second)
+        std::cerr << "longship: warning: " + text + '\n';
+}
+
 void check(longship_status status) {
     if (status != LONGSHIP_OK) fail(longship_message());
 }

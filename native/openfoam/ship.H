@@ -24,6 +24,9 @@ void noteUse(const std::string &programme);
 // Ends the run on every rank, and then this process.
 [[noreturn]] void fail(const std::string &cause);
 
+// On the first rank's standard error, since a solver's log is seldom read.
+void warnOnce(const std::string &text);
+
 void check(longship_status status);
 
 // The next change of this mesh's topology will start a new generation.

@@ -108,3 +108,16 @@ longship_status longship_describe(const longship_ship *ship, const char *program
     *count = entry ? (int)ls_field_count(&entry->port->schema) : 0;
     return entry ? LONGSHIP_OK : LONGSHIP_FIELD_ERROR;
 }
+
+int longship_keeps_samples(const longship_ship *ship, const char *programme) {
+    const ls_programme_port *entry = ls_find_programme(ship, programme);
+    return entry && entry->samples;
+}
+
+int longship_is_uniform(const longship_ship *ship, const char *programme, const char *field) {
+    const ls_programme_port *entry = ls_find_programme(ship, programme);
+    for (uint32_t i = 0; entry && field && i < entry->port->schema.input_count; i++)
+        if (!strcmp(entry->fields[i].name, field))
+            return entry->port->schema.fields[i].spec.is_uniform != 0;
+    return 0;
+}

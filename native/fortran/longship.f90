@@ -29,7 +29,7 @@ module longship
       type(c_ptr) :: handle = c_null_ptr
    contains
       procedure :: attach, detach, fail, stop_requested, topology_changed
-      procedure :: programme_name, describe, record_transport
+      procedure :: programme_name, describe, keeps_samples, is_uniform, record_transport
       procedure :: record, update, version
    end type
 
@@ -169,6 +169,16 @@ module longship
          character(kind=c_char), intent(in) :: programme(*)
          type(c_ptr), intent(out) :: fields
          integer(c_int), intent(out) :: length
+      end function
+      integer(c_int) function c_keeps_samples(ship, programme) bind(c, name='longship_keeps_samples')
+         import
+         type(c_ptr), value :: ship
+         character(kind=c_char), intent(in) :: programme(*)
+      end function
+      integer(c_int) function c_is_uniform(ship, programme, field) bind(c, name='longship_is_uniform')
+         import
+         type(c_ptr), value :: ship
+         character(kind=c_char), intent(in) :: programme(*), field(*)
       end function
       integer(c_int) function c_bind(ship, programme, arrays, length, binding) &
          bind(c, name='longship_bind_arrays')
@@ -378,6 +388,20 @@ contains
       character(:), allocatable :: name
 
       call from_c(c_programme_name(live(ship%handle), int(number - 1, c_int)), name)
+   end function
+
+   logical function keeps_samples(ship, programme)
+      class(longship_ship), intent(in) :: ship
+      character(*), intent(in) :: programme
+
+      keeps_samples = c_keeps_samples(live(ship%handle), to_c(programme)) /= 0
+   end function
+
+   logical function is_uniform(ship, programme, field)
+      class(longship_ship), intent(in) :: ship
+      character(*), intent(in) :: programme, field
+
+      is_uniform = c_is_uniform(live(ship%handle), to_c(programme), to_c(field)) /= 0
    end function
 
    subroutine describe(ship, programme, fields, status, message)

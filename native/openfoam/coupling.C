@@ -57,6 +57,7 @@ Coupling::Coupling(const fvMesh &mesh, const dictionary &settings, const word &u
                    const wordList &otherEntries, IOobject::writeOption writing)
     : mesh_(mesh), writing_(writing), port_(settings, user, withStatus(otherEntries)),
       recomputed_(mesh) {
+    checkHiddenEntries(mesh, user);
     if (const entry *name = settings.findEntry("status"))
         statusName_ = nameIn(*name, port_.settingsName());
 }

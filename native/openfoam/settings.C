@@ -2,6 +2,7 @@
 
 #include "ship.H"
 
+#include "IOdictionary.H"
 #include "argList.H"
 #include "stringOps.H"
 
@@ -70,18 +71,24 @@ static bool isMisspelt(const word &typed, const word &known) {
     return editDistance(typed, known) <= (known.size() < 6 ? 0 : known.size() < 9 ? 1 : 2);
 }
 
-// A model reads only its Coeffs dictionary, if there is one.
-static void checkHiddenEntries(const dictionary &settings, const word &user) {
-    if (settings.dictName() != user + "Coeffs") return;
+static void checkHiddenEntries(const dictionary &outer, const word &coefficients) {
+    const dictionary *inner = outer.findDict(coefficients, keyType::LITERAL);
     for (const std::string &name : SHARED)
-        if (settings.parent().found(name) && !settings.found(name))
-            failOnSetting("`" + name + "` in " + placeOf(settings.parent()) +
-                          " has no effect, as " + user + " reads only " + settings.dictName() +
-                          ". Move it there.");
+        if (inner && outer.found(name) && !inner->found(name))
+            failOnSetting("`" + name + "` in " + placeOf(outer) + " has no effect, as the model " +
+                          "reads only " + coefficients + ". Move it there.");
+}
+
+void checkHiddenEntries(const objectRegistry &mesh, const word &user) {
+    // A model has only a copy of its Coeffs, which does not know what is around it.
+    for (const IOdictionary *file : mesh.lookupClass<IOdictionary>()) {
+        checkHiddenEntries(*file, user + "Coeffs");
+        for (const entry &each : *file)
+            if (each.isDict()) checkHiddenEntries(each.dict(), user + "Coeffs");
+    }
 }
 
 void checkEntries(const dictionary &settings, const word &user, const wordList &known) {
-    checkHiddenEntries(settings, user);
     for (const entry &setting : settings) {
         const word name(setting.keyword(), false);
         if (known.found(name)) continue;

@@ -1,7 +1,7 @@
 // Reading the entries that users type in OpenFOAM's dictionaries.
 #pragma once
 
-#include "dictionary.H"
+#include "objectRegistry.H"
 
 #include <string>
 
@@ -22,6 +22,9 @@ std::string pathsIn(const entry &setting);
 // patches, or is a known one misspelt. Others get a warning, since cases keep their own variables
 // and other models' entries there.
 void checkEntries(const dictionary &settings, const word &user, const wordList &known);
+
+// A model reads only its Coeffs dictionary if there is one, so Longship's entries must be in it.
+void checkHiddenEntries(const objectRegistry &mesh, const word &user);
 
 // The entries that any model in `LES` or `RAS` has, followed by `own`.
 wordList turbulenceEntries(const wordList &own);

@@ -97,7 +97,6 @@ def test_refining_the_mesh_starts_a_generation(foam, tmp_path):
         )
         case.amend("constant/dynamicMeshDict", "refineInterval 3; maxRefinement 1;")
         case.amend("system/controlDict", "adjustTimeStep no; writeInterval 1;")
-        (case.folder / "0.orig").rename(case.folder / "0")
         case.utility("setFields")
         return case
 

@@ -79,6 +79,7 @@ contains
          (fields(i)%name, fields(i)%width, fields(i)%is_output, i=1, size(fields))
       print '(*(a))', 'programmes ', ship%programme_name(0), '|', ship%programme_name(1), '|', &
          ship%programme_name(2)
+      print '(a, 2l1)', 'traits ', ship%keeps_samples(padded), ship%is_uniform(padded, 's')
       call ship%stop_requested(stopping)
       print '(a, l1)', 'stopping ', stopping
    end subroutine

@@ -88,6 +88,7 @@ def test_active_cells_count_from_one(solver):
 
 def test_declarations_and_the_stop_request(solver):
     assert solver.said["declared"] == "x 3 F s 1 F y 2 T"
+    assert solver.said["traits"] == "FF"
     assert solver.said["programmes"] == "|mix|"
     assert solver.said["stopping"] == "F"
     assert solver.report["status"] == "ok"

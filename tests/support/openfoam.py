@@ -15,6 +15,7 @@ from longship.bench.cases.openfoam.pitz_daily import STEP_SECONDS, TUTORIAL, ame
 from longship.openfoam import Installation
 
 LONGSHIP = [sys.executable, "-m", "longship"]
+FLAME = "combustion/reactingFoam/laminar/counterFlowFlame2D"
 _ACTIVATE = '. "$CONDA_PREFIX/etc/conda/activate.d/openfoam_activate.sh" && env -0'
 
 
@@ -64,14 +65,17 @@ class Foam:
 
 
 class Case:
-    """pitzDaily. A coarse one has a ninth of the cells."""
+    """A tutorial, by default pitzDaily. A coarse one has a ninth of the cells."""
 
     def __init__(self, foam, folder, les, steps=5, ranks=1, coarse=True, tutorial=TUTORIAL):
         self.foam, self.folder, self.steps, self.ranks = foam, folder, steps, ranks
         copy_case(foam.installation, folder, steps, tutorial)
         self.solver = tutorial.split("/")[1]
-        self.amend("constant/turbulenceProperties", f"LES {{ {les} }}")
-        self.amend("system/controlDict", foam.libs)
+        if les is not None:
+            self.amend("constant/turbulenceProperties", f"LES {{ {les} }}")
+        if not (folder / "0").exists():
+            (folder / "0.orig").rename(folder / "0")
+        self.amend("system/controlDict", f"adjustTimeStep no; {foam.libs}")
         if coarse:
             blocks = folder / "system/blockMeshDict"
             blocks.write_text(re.sub(r"\((\d\d+) (\d\d+) 1\)", _a_third, blocks.read_text()))
@@ -129,6 +133,15 @@ class Case:
 
     def cells(self, name, step=None):
         return np.concatenate([values(file) for file in self.files(name, step)])
+
+    def every_cell(self, name, step=None):
+        """The same, with a row for each cell of a field that is uniform on some rank."""
+        parts = []
+        for file in self.files(name, step):
+            owners = (file.parents[1] / "constant/polyMesh/owner").read_text()
+            count, rows = int(re.search(r"nCells: *(\d+)", owners)[1]), values(file)
+            parts.append(np.broadcast_to(rows, (count, rows.shape[1])))
+        return np.concatenate(parts)
 
 
 def _a_third(counts):

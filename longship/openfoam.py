@@ -7,7 +7,6 @@ import hashlib
 import os
 import re
 import shlex
-import shutil
 import subprocess
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,8 @@ from tempfile import TemporaryDirectory
 
 from longship._native.installed import include_dir, lib_dir, openfoam_sources
 from longship.errors import LongshipError, starting
+from longship.launch.launcher import launcher_for
+from longship.launch.mpi_library import MpiLibrary
 
 _ACTIVATE = "Run `source OPENFOAM/etc/bashrc`, or activate a conda environment with openfoam=2412."
 _VARIABLES = [
@@ -26,6 +27,7 @@ _VARIABLES = [
     "WM_PRECISION_OPTION",
     "WM_LABEL_SIZE",
 ]
+_OLDEST = 1912
 NAME = "longshipFoam"
 FILE_NAME = f"lib{NAME}.so"
 
@@ -78,10 +80,10 @@ class Installation:
             raise LongshipError(f"No OpenFOAM is active: {unset[0]} is not set. {_ACTIVATE}")
         root, libraries, user_libraries, precision, bits = map(environment.__getitem__, _VARIABLES)
         release = environment.get("FOAM_API") or environment.get("WM_PROJECT_VERSION", "")
-        if not (numbered := re.fullmatch(r"v?(\d{4})", release)):
+        if not (numbered := re.fullmatch(r"v?(\d{4})", release)) or int(numbered[1]) < _OLDEST:
             raise LongshipError(
                 f"The OpenFOAM in {root} is version '{release}'. The adapter is written for "
-                f"v2412, from openfoam.com. {_ACTIVATE}"
+                f"openfoam.com's releases since v{_OLDEST}. {_ACTIVATE}"
             )
         api = int(numbered[1])
         # conda's package has no src/.
@@ -100,23 +102,21 @@ class Installation:
     def tutorials(self) -> Path:
         return self.root / "tutorials"
 
-    def launcher(self, environment: Mapping[str, str] = os.environ) -> list[str]:
+    def launcher(
+        self, environment: Mapping[str, str] = os.environ, kind: str | None = None
+    ) -> list[str]:
         """Starts a solver on the MPI that it was built with, which need not be Longship's."""
+        core, exported, variables = self.libraries / "libOpenFOAM.so", {}, dict(environment)
         # conda's solvers look for their Pstream in the wrong folder, and fall back on the dummy.
         misplaced = self.root / "lib" / "mpich-3.3" / "libPstream.so"
         if misplaced.is_file():
             # It does not link libOpenFOAM, without which no shell could start under it.
-            preloaded = f"{misplaced}:{self.libraries / 'libOpenFOAM.so'}"
-            return [str(self.root / "bin" / "mpiexec"), "-genv", "LD_PRELOAD", preloaded]
-        folders = [environment.get("PATH", os.defpath)]
+            exported["LD_PRELOAD"] = f"{misplaced}:{core}"
         if prefix := environment.get("MPI_ARCH_PATH"):
-            folders.insert(0, f"{prefix}/bin")
-        if mpirun := shutil.which("mpirun", path=os.pathsep.join(folders)):
-            return [mpirun]
-        raise LongshipError(
-            "There is no mpirun in MPI_ARCH_PATH or on PATH. Load the MPI that OpenFOAM was "
-            "built with."
-        )
+            variables["PATH"] = f"{prefix}/bin{os.pathsep}{environment.get('PATH', os.defpath)}"
+        remedy = "Load the MPI that OpenFOAM was built with, and then source OPENFOAM/etc/bashrc."
+        library = MpiLibrary.loaded_by(core, variables | exported, remedy)
+        return launcher_for(library, variables, exported, kind)
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,8 @@ def _run_compiler(command: list[str]) -> None:
         errors = "\n".join(done.stderr.splitlines()[:_LINES_OF_ERRORS])
         raise LongshipError(
             f"{shlex.join(command)}\n{errors}\nThe adapter did not compile (status "
-            f"{done.returncode}). It needs OpenFOAM v2412, a C++17 compiler and 2 GB of memory."
+            f"{done.returncode}). It needs a C++17 compiler and 2 GB of memory, and is known to "
+            "compile with OpenFOAM v1912 and v2412."
         )
 
 

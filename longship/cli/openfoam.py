@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from longship.errors import LongshipError
+from longship.launch.job import LAUNCHERS
 from longship.openfoam import FILE_NAME, NAME, Adapter, Installation
 
 # OpenFOAM expands or drops these in a library's name, even between quotes.
@@ -42,6 +43,12 @@ def build(output: Path | None, force: bool) -> None:
 
 
 @openfoam.command()
-def launcher() -> None:
+@click.option(
+    "--launcher",
+    "kind",
+    type=click.Choice(LAUNCHERS),
+    help="By default srun inside a Slurm allocation or if there is no mpiexec, and else mpiexec.",
+)
+def launcher(kind: str | None) -> None:
     """Print the --solver-launcher that starts the active OpenFOAM with -parallel."""
-    print(shlex.join(Installation.active().launcher()))
+    print(shlex.join(Installation.active().launcher(kind=kind)))

@@ -1,7 +1,9 @@
 """Turns a Job into the srun or mpiexec command that starts it."""
 
 import os
+import shutil
 import signal
+import sysconfig
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,7 +13,7 @@ from longship.launch.children import without_identity
 from longship.launch.job import NO_LAUNCHER, Job
 from longship.launch.mpi_library import MpiLibrary
 from longship.launch.mpiexec import plan_mpiexec
-from longship.launch.srun import plan_srun
+from longship.launch.srun import plan_srun, srun_launcher
 from longship.launch.termination import kill
 
 
@@ -49,6 +51,38 @@ def plan_launch(job: Job, library: MpiLibrary | None = None) -> Launch:
         )
     plugin = variables.get("SLURM_MPI_TYPE") or (library or MpiLibrary.find(variables)).plugin
     return Launch("srun", *plan_srun(job, plugin, variables))
+
+
+def launcher_for(
+    library: MpiLibrary,
+    environment: Mapping[str, str],
+    exported: Mapping[str, str],
+    launcher: str | None = None,
+) -> list[str]:
+    """The words before `-n RANKS COMMAND`, for a solver on another MPI than Longship's.
+
+    Only its ranks get the variables in `exported`. By default it is srun inside an allocation, and
+    where that MPI has no mpiexec, since the words may be meant for `longship submit`.
+    """
+    folders = environment.get("PATH", os.defpath).split(os.pathsep)
+    # The mpiexec that pip has installed for Longship would start singletons.
+    others = [folder for folder in folders if folder != sysconfig.get_path("scripts")]
+    mpiexec = library.find_mpiexec(os.pathsep.join(others) or os.defpath)
+    has_srun = shutil.which("srun", path=os.pathsep.join(folders))
+    prefers_srun = has_srun and (slurm.in_allocation(environment) or not mpiexec)
+    if launcher == "srun" or (prefers_srun and not launcher):
+        plugin = environment.get("SLURM_MPI_TYPE") or library.plugin
+        return srun_launcher(plugin, environment, exported)
+    if not mpiexec:
+        raise PlanError(
+            f"{library.name}, in {library.path}, has no mpiexec or mpirun, and "
+            + ("none is on PATH. Use srun." if has_srun else "neither is on PATH, nor is srun.")
+            + " On a cluster, load the module of that MPI or of Slurm."
+        )
+    words = [mpiexec]
+    for name, text in exported.items():
+        words += ["-x", f"{name}={text}"] if library.is_open_mpi else ["-genv", name, text]
+    return words
 
 
 def mpiexec_command(

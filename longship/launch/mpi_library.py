@@ -16,13 +16,26 @@ USE_CRAYS_MPI = (
     'MPICC="cc -shared" pip install --force-reinstall --no-cache-dir --no-binary=mpi4py mpi4py'
 )
 
-_PROBE = """
-import json, mpi4py
+_LOAD_MPI4PY = """
+import mpi4py
 mpi4py.rc.initialize = False
 from mpi4py import MPI
+description = MPI.Get_library_version()
+"""
+_LOAD_LIBRARY = """
+import ctypes, sys
+ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+if not hasattr(process := ctypes.CDLL(None), "MPI_Get_library_version"):
+    sys.exit(f"{sys.argv[1]} loads none")
+text = ctypes.create_string_buffer(1 << 16)
+process.MPI_Get_library_version(text, ctypes.byref(ctypes.c_int()))
+description = text.value.decode(errors="replace")
+"""
+_REPORT = """
+import json
 files = [line.split(maxsplit=5)[-1].strip() for line in open("/proc/self/maps")]
 path = next((name for name in files if name.rpartition("/")[2].startswith("libmpi")), "")
-print(json.dumps([MPI.Get_library_version(), path]))
+print(json.dumps([description, path]))
 """
 _PROBE_SECONDS = 120  # a cold parallel file system is slow
 
@@ -41,11 +54,19 @@ class MpiLibrary:
     @staticmethod
     def find(environment: Mapping[str, str]) -> "MpiLibrary":
         """Asks another process, so that this one loads no MPI."""
-        remedy = how_to_get_mpi(environment)
+        return MpiLibrary._ask([_LOAD_MPI4PY + _REPORT], environment, how_to_get_mpi(environment))
+
+    @staticmethod
+    def loaded_by(library: Path, environment: Mapping[str, str], remedy: str) -> "MpiLibrary":
+        """The MPI that comes with a solver's shared library, which need not be mpi4py's."""
+        return MpiLibrary._ask([_LOAD_LIBRARY + _REPORT, str(library)], environment, remedy)
+
+    @staticmethod
+    def _ask(probe: list[str], environment: Mapping[str, str], remedy: str) -> "MpiLibrary":
         try:
             with starting("Python"):
                 done = subprocess.run(
-                    [sys.executable, "-P", "-c", _PROBE],
+                    [sys.executable, "-P", "-c", *probe],
                     env=environment,
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
@@ -83,13 +104,16 @@ class MpiLibrary:
             return "cray_shasta"
         return "pmix" if self.is_open_mpi or "--with-pmix" in self.description else "pmi2"
 
-    def mpiexec(self, environment: Mapping[str, str]) -> str:
+    def find_mpiexec(self, path: str | None) -> str | None:
         """The library's own comes first: another MPI's would start singletons."""
-        own = str(Path(self.path).parent.parent / "bin" / "mpiexec")
+        own = Path(self.path).parent.parent / "bin"
         debian = "mpiexec.openmpi" if self.is_open_mpi else "mpiexec.mpich"
-        for name in own, debian, "mpiexec":
-            if found := shutil.which(name, path=environment.get("PATH")):
-                return found
+        names = f"{own}/mpiexec", f"{own}/mpirun", debian, "mpiexec", "mpirun"
+        return next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+
+    def mpiexec(self, environment: Mapping[str, str]) -> str:
+        if found := self.find_mpiexec(environment.get("PATH")):
+            return found
         remedy = how_to_get_mpi(environment)
         if is_cray(environment):
             remedy = (

@@ -6,11 +6,6 @@ from longship.errors import PlanError
 from longship.launch import slurm
 from longship.launch.job import Job
 
-_OPTIONS = (
-    "--kill-on-bad-exit",
-    "--disable-status",  # or the first SIGINT would only print the tasks' states
-    "--export=ALL",  # even under `sbatch --export=NONE`, the script's modules are needed
-)
 # Of the job. Even a step that overlaps is refused memory that another has reserved.
 _ALL_MEMORY = "--mem=0"
 _WHOLE_NODE = ("--whole", _ALL_MEMORY, "--cpu-bind=none")
@@ -22,12 +17,34 @@ def plan_srun(job: Job, plugin: str, variables: dict[str, str]) -> tuple[list[st
     """The command, and its variables."""
     plan = _beside_others if job.one_per_node or job.nodes else _as_the_job_asked
     layouts, variables = plan(job, variables)
-    command = ["srun", f"--mpi={plugin}", *_OPTIONS]
+    command = _srun(plugin, {})
     for group, layout in enumerate(layouts):
         if slurm.is_heterogeneous(job.environment) and not job.nodes:
             command += [*([":"] if group else []), f"--het-group={group}"]
         command += [*layout, *job.command]
     return command, variables
+
+
+def srun_launcher(
+    plugin: str, environment: Mapping[str, str], exported: Mapping[str, str]
+) -> list[str]:
+    """The words before `-n RANKS COMMAND`. The ranks get `exported`, and srun itself does not."""
+    nested = ["--overlap", _ALL_MEMORY] if slurm.in_step(environment) else []
+    return [*_srun(plugin, exported), *nested, *_jobs_cpus(environment)]
+
+
+def _srun(plugin: str, exported: Mapping[str, str]) -> list[str]:
+    settings = [f"{name}={text}" for name, text in exported.items()]
+    if split := [setting for setting in settings if "," in setting]:
+        raise PlanError(f"srun cannot pass on {split[0]}, which has a comma. Use mpiexec.")
+    return [
+        "srun",
+        f"--mpi={plugin}",
+        "--kill-on-bad-exit",
+        "--disable-status",  # or the first SIGINT would only print the tasks' states
+        # Even under `sbatch --export=NONE`, the script's modules are needed.
+        ",".join(["--export=ALL", *settings]),
+    ]
 
 
 def _beside_others(job: Job, variables: dict[str, str]) -> tuple[_Layouts, dict[str, str]]:
@@ -82,8 +99,8 @@ def _as_the_job_asked(job: Job, variables: dict[str, str]) -> tuple[_Layouts, di
         variables = slurm.without_gpu_request(variables)
     if ranks is None and nested:
         ranks = slurm.task_count(environment)
-    own = environment if slurm.in_batch_script(environment) else slurm.without_step(environment)
-    return [[*options, *([f"--ntasks={ranks}"] if ranks else []), *_cpus(own, "")]], variables
+    options += [f"--ntasks={ranks}"] if ranks else []
+    return [[*options, *_jobs_cpus(environment)]], variables
 
 
 def _suits_gpus(ranks: int, environment: Mapping[str, str]) -> bool:
@@ -92,6 +109,11 @@ def _suits_gpus(ranks: int, environment: Mapping[str, str]) -> bool:
         return ranks <= slurm.task_count(environment)
     is_for_all = "SLURM_GPUS" in environment or "SLURM_NTASKS_PER_GPU" in environment
     return not is_for_all or ranks == slurm.task_count(environment)
+
+
+def _jobs_cpus(environment: Mapping[str, str]) -> list[str]:
+    own = environment if slurm.in_batch_script(environment) else slurm.without_step(environment)
+    return _cpus(own, "")
 
 
 def _cpus(environment: Mapping[str, str], part: str) -> list[str]:

@@ -2,9 +2,13 @@
 
 import os
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from support.openfoam import LONGSHIP
+
+INHERITED = "WM_", "FOAM_", "SLURM_", "SRUN_"
 
 
 def test_a_second_build_compiles_nothing(foam):
@@ -32,7 +36,7 @@ def standard(tmp_path):
 
 
 def openfoam(variables, *words):
-    kept = {k: v for k, v in os.environ.items() if not k.startswith(("WM_", "FOAM_"))}
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(INHERITED)}
     return subprocess.run(
         [*LONGSHIP, "openfoam", *words],
         env={**kept, **variables},
@@ -50,12 +54,64 @@ def test_a_standard_installation_sets_the_flags(standard, tmp_path):
     assert {f"{tmp_path}/foam/src/OpenFOAM/lnInclude", f"-L{tmp_path}/foam/platforms/lib"} < given
 
 
-def test_the_launcher_is_of_openfoams_mpi(standard, tmp_path):
-    mpirun = tmp_path / "site mpi/bin/mpirun"
-    mpirun.parent.mkdir(parents=True)
-    mpirun.touch(0o755)
-    done = openfoam({**standard, "MPI_ARCH_PATH": str(mpirun.parents[1])}, "launcher")
-    assert done.stdout == f"'{mpirun}'\n"
+def site(standard, tmp_path, description, programs):
+    """OpenFOAM on an MPI that has that description. Of all launchers, only `programs` exist."""
+    library, foam = tmp_path / "site mpi/lib/libmpi.so", Path(standard["FOAM_LIBBIN"])
+    source = f"""#include <string.h>
+    void MPI_Get_library_version(char *text, int *length) {{ strcpy(text, "{description}"); }}"""
+    for file in library, foam / "libOpenFOAM.so", *(tmp_path / name for name in programs):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch(0o755)
+    for output, text, needed in (library, source, []), (foam / "libOpenFOAM.so", "", [library]):
+        command = ["cc", "-shared", "-fPIC", "-o", output, "-Wl,--no-as-needed", *needed]
+        text = text if description else ""
+        subprocess.run([*command, "-xc", "-"], input=text, text=True, check=True, timeout=60)
+    path = f"{Path(sys.executable).parent}:{tmp_path}/bin"  # the first has Longship's mpiexec
+    return {**standard, "PATH": path, "MPI_ARCH_PATH": f"{tmp_path}/arch"}
+
+
+JOB = {"SLURM_JOB_ID": "7"}
+SRUN = "--kill-on-bad-exit --disable-status --export=ALL"
+
+
+@pytest.mark.parametrize(
+    ("mpi", "programs", "variables", "options", "wanted"),
+    [
+        ("MPICH", ["site mpi/bin/mpirun", "bin/mpiexec"], {}, [], "'{}/site mpi/bin/mpirun'"),
+        ("MPICH", ["arch/bin/mpiexec", "bin/mpiexec", "bin/srun"], {}, [], "{}/arch/bin/mpiexec"),
+        ("Open MPI", ["bin/mpirun"], JOB, [], "{}/bin/mpirun"),
+        ("Open MPI", ["bin/mpirun", "bin/srun"], JOB, [], f"srun --mpi=pmix {SRUN}"),
+        ("Open MPI", ["bin/mpirun", "bin/srun"], JOB, ["--launcher=mpiexec"], "{}/bin/mpirun"),
+        ("MPICH", ["bin/mpirun", "bin/srun"], {}, ["--launcher=srun"], f"srun --mpi=pmi2 {SRUN}"),
+        ("CRAY MPICH", ["bin/srun"], {}, [], f"srun --mpi=cray_shasta {SRUN}"),
+        (
+            "MPICH",
+            ["bin/srun"],
+            {**JOB, "SLURM_STEP_ID": "0", "SLURM_MPI_TYPE": "pmix_v4", "SRUN_CPUS_PER_TASK": "2"},
+            [],
+            f"srun --mpi=pmix_v4 {SRUN} --overlap --mem=0 --cpus-per-task=2",
+        ),
+    ],
+)
+def test_the_launcher_is_of_openfoams_mpi(
+    standard, tmp_path, mpi, programs, variables, options, wanted
+):
+    done = openfoam(site(standard, tmp_path, mpi, programs) | variables, "launcher", *options)
+    assert done.stdout == wanted.format(tmp_path) + "\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    ("mpi", "programs", "options", "message"),
+    [
+        ("MPICH", [], [], "has no mpiexec or mpirun, and neither is on PATH, nor is srun"),
+        ("MPICH", ["bin/srun"], ["--launcher=mpiexec"], "Use srun"),
+        ("", ["bin/mpirun"], [], "libOpenFOAM.so loads none"),
+    ],
+)
+def test_without_a_launcher_it_says_why(standard, tmp_path, mpi, programs, options, message):
+    done = openfoam(site(standard, tmp_path, mpi, programs), "launcher", *options)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -63,6 +119,7 @@ def test_the_launcher_is_of_openfoams_mpi(standard, tmp_path):
     [
         ({"WM_PROJECT_DIR": ""}, "No OpenFOAM is active"),
         ({"WM_PROJECT_VERSION": "12"}, "is version '12'"),
+        ({"WM_PROJECT_VERSION": "v1906"}, "releases since v1912"),
         ({"WM_PROJECT_DIR": "/nowhere"}, "headers are in neither /nowhere/src"),
         ({"CXX": "no-such-compiler"}, "Cannot run the compiler 'no-such-compiler'"),
         ({"CXX": "false"}, "did not compile (status 1)"),

@@ -4,7 +4,7 @@
 
 #include "Pstream.H"
 #include "argList.H"
-#include "dictionary.H"
+#include "fvMesh.H"
 
 namespace Foam::longship {
 
@@ -19,6 +19,15 @@ template <class Type> void broadcast(Type &value) {
     Pstream::scatter(value);
 #else
     Pstream::broadcast(value);
+#endif
+}
+
+// Has an entry for each field that a linear solver has solved for in this step.
+inline const dictionary &solvedFields(const fvMesh &mesh) {
+#if OPENFOAM < 2312
+    return mesh.solverPerformanceDict();
+#else
+    return mesh.data().solverPerformanceDict();
 #endif
 }
 

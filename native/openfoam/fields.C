@@ -35,7 +35,7 @@ static std::unique_ptr<regIOobject> gradientOf(const CellsAndPatches<Type> &fiel
     // The result may be OpenFOAM's cached one, so it is moved only if it is ours.
     using Gradient = CellsAndPatches<typename outerProduct<vector, Type>::type>;
     const IOobject unregistered("grad(" + field.name() + ')', field.instance(), field.db(),
-                                IOobject::NO_READ, IOobject::NO_WRITE, IOobject::NO_REGISTER);
+                                IOobject::NO_READ, IOobject::NO_WRITE, false);
     return std::make_unique<Gradient>(unregistered, fvc::grad(field));
 }
 
@@ -51,7 +51,7 @@ bool createField(const fvMesh &mesh, const word &name, int width, IOobject::writ
         if (pTraits<Type>::nComponents != width) return false;
         regIOobject::store(new CellsAndPatches<Type>(
             IOobject(name, mesh.time().timeName(), mesh, IOobject::READ_IF_PRESENT, writing), mesh,
-            dimensioned<Type>(dimless, Zero), fvPatchFieldBase::extrapolatedCalculatedType()));
+            dimensioned<Type>(dimless, Zero), "extrapolatedCalculated"));
         return true;
     });
 }
@@ -90,8 +90,7 @@ void afterCommit(regIOobject &field) {
         if (!whole) return false;
         // A calculated patch waits for an assignment, and a programme gives only cells.
         for (auto &patch : whole->boundaryFieldRef())
-            if (patch.type() == fvPatchFieldBase::calculatedType())
-                patch == patch.patchInternalField();
+            if (patch.type() == "calculated") patch == patch.patchInternalField();
         whole->correctBoundaryConditions();
         return true;
     });

@@ -64,7 +64,7 @@ template <class Flow> class longshipKEqn : public kEqn<Flow> {
         callProgramme(gradU());
         // Registered under this name, for boundary conditions that look it up.
         const volScalarField production(this->GName(),
-                                        this->nut_ * (gradU() && devTwoSymm(gradU())));
+                                        this->nut_ * (gradU() && dev(twoSymm(gradU()))));
         step.pre_solve_seconds = clock.timeIncrement();
 
         fvScalarMatrix equation(transport() ==
@@ -101,7 +101,7 @@ template <class Flow> class longshipKEqn : public kEqn<Flow> {
     volScalarField uniform(const word &name, const dimensionedScalar &value) const {
         return volScalarField(IOobject(IOobject::groupName(name, this->alphaRhoPhi_.group()),
                                        this->runTime_.timeName(), this->mesh_),
-                              this->mesh_, value, fvPatchFieldBase::extrapolatedCalculatedType());
+                              this->mesh_, value, "extrapolatedCalculated");
     }
 
     void callProgramme(const volTensorField &gradU) {

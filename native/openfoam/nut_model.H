@@ -30,7 +30,7 @@ template <class Flow> class longshipNut : public LESeddyViscosity<Flow> {
         const scalar Ck = this->coeffDict_.template getOrDefault<scalar>("Ck", 0.094);
         auto energy = volScalarField::New(IOobject::groupName("k", this->alphaRhoPhi_.group()),
                                           this->mesh_, dimensionedScalar(sqr(dimVelocity), Zero),
-                                          fvPatchFieldBase::extrapolatedCalculatedType());
+                                          "extrapolatedCalculated");
         energy.ref().primitiveFieldRef() =
             sqr(this->nut_.primitiveField() / (Ck * this->delta().primitiveField()));
         energy.ref().correctBoundaryConditions();
@@ -60,7 +60,7 @@ template <class Flow> class longshipNut : public LESeddyViscosity<Flow> {
         coupling_.exchange(modelFields);
         // As in the stock models, whose nut vanishes there with delta.
         for (auto &patch : this->nut_.boundaryFieldRef())
-            if (patch.type() == fvPatchFieldBase::calculatedType()) patch == scalar(0);
+            if (patch.type() == "calculated") patch == scalar(0);
         fv::options::New(this->mesh_).correct(this->nut_);
         Flow::correctNut();
     }

@@ -1,5 +1,6 @@
 #include "recomputed.H"
 
+#include "compat.H"
 #include "fields.H"
 #include "ship.H"
 
@@ -93,7 +94,7 @@ void RecomputedFields::warnIfReplaced(const regIOobject &field, const Port &port
     const bool hasChanged = returnReduce(written->second != checksumOf(field), orOp<bool>());
     const auto *mixture = dynamic_cast<const basicMultiComponentMixture *>(thermoOf(field));
     if (!hasChanged || hasOldTimes(field) || energyBehind(field) ||
-        mesh_.data().solverPerformanceDict().found(field.name()) ||
+        solvedFields(mesh_).found(field.name()) ||
         (mixture && mixture->species().found(field.member())))
         return;
     warnOnce(port.programme() + ": the solver has replaced the output '" + field.name() +

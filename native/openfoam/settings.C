@@ -1,5 +1,6 @@
 #include "settings.H"
 
+#include "compat.H"
 #include "ship.H"
 
 #include "IOdictionary.H"
@@ -14,7 +15,7 @@
 namespace Foam::longship {
 
 std::string placeOf(const dictionary &settings) {
-    const std::string place = settings.relativeName();
+    const std::string place = nameOf(settings);
     return place.empty() ? settings.dictName() : place;
 }
 

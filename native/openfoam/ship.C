@@ -64,7 +64,7 @@ void noteUse(const std::string &programme) {
 void fail(const std::string &cause) {
     if (attached) longship_fail(attached, cause.c_str());
     // OpenFOAM would catch a function object's error, warn, and go on without the programme.
-    FatalError.throwing(false);
+    FatalError.dontThrowExceptions();
     FatalErrorIn("the Longship adapter") << cause.c_str() << exit(FatalError);
     std::abort();
 }

@@ -92,7 +92,7 @@ class Case:
 
     def decompose(self):
         (self.folder / "system/decomposeParDict").write_text(
-            "FoamFile { format ascii; class dictionary; object decomposeParDict; }\n"
+            "FoamFile { version 2.0; format ascii; class dictionary; object decomposeParDict; }\n"
             f"numberOfSubdomains {self.ranks}; method simple;\n"
             f"coeffs {{ n ({self.ranks} 1 1); }}\n"
         )

@@ -53,7 +53,12 @@ def test_two_nodes_match_the_stock_model(foam, login, stock, start):
     case = Case(foam, login.folder / "case", "LESModel longshipNut;", ranks=2)
     case.decompose()
     smagorinsky(login.folder / "nut.onnx").save(login.folder / "nut.h5")
-    variables = {k: v for k, v in foam.environment.items() if os.environ.get(k) != v}
+    # OpenFOAM's Open MPI keeps its settings: those of the cluster are for a later release.
+    variables = {
+        key: text
+        for key, text in foam.environment.items()
+        if os.environ.get(key) != text or key.startswith("OMPI_")
+    }
     variables["PATH"] = f"{login.cluster.environment()['PATH']}:{foam.environment['PATH']}"
     start(login, variables)
     report = json.loads((login.folder / "run/report.json").read_text())

@@ -1,6 +1,6 @@
 #!/bin/bash
 # From a stock OpenFOAM run, to a network trained on it, to a coupled run. With OpenFOAM and
-# Longship both active, and scikit-learn and skl2onnx installed:
+# Longship both active, and scikit-learn installed:
 #
 #     bash jobs/09_openfoam.sh NEW_FOLDER [STEPS]
 #

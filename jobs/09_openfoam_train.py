@@ -12,6 +12,27 @@ import numpy as np
 
 SAMPLES = 10_000
 
+# nut = exp(network(gradU / |gradU|)) delta² |gradU|. Whatever the weights are, it has the units of
+# a viscosity, is never negative, and is 0 in still fluid.
+GRAPH = """
+<ir_version: 8, opset_import: ["" : 17]>
+closure (float[cells, 9] gradU, float[cells, 1] delta) => (float[cells, 1] nut)
+<float tiny = {1e-15}> {
+    size = ReduceL2<axes = [1]>(gradU)
+    divisor = Max(size, tiny)
+    features = Div(gradU, divisor)
+    sums0 = Gemm(features, w0, b0)
+    hidden0 = Relu(sums0)
+    sums1 = Gemm(hidden0, w1, b1)
+    hidden1 = Relu(sums1)
+    logarithm = Gemm(hidden1, w2, b2)
+    coefficient = Exp(logarithm)
+    area = Mul(delta, delta)
+    viscosity = Mul(area, size)
+    nut = Mul(coefficient, viscosity)
+}
+"""
+
 
 def cells(file):
     """An ASCII field's values, one row a cell."""
@@ -25,41 +46,37 @@ def written_times(case):
 
 
 def train(case, programme_file):
-    from skl2onnx import to_onnx
+    import onnx
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPRegressor
 
-    from longship import Field, Programme, Scale
+    from longship import Field, Programme
 
     grad_u, delta, nut = (
         np.vstack([cells(time / name) for time in written_times(case)])
         for name in ("gradU", "delta", "nut")
     )
-    # Each field's scaling goes into the programme, so the solver keeps its own units. The
-    # logarithm evens out nut, which spans many decades.
-    spread = grad_u.std()
-    logged = np.log(nut + nut.mean())
-    features = np.hstack([grad_u / spread, (delta - delta.mean()) / delta.std()])
-    target = ((logged - logged.mean()) / logged.std()).ravel()
-    inputs = {
-        "gradU": Field(9, scale=Scale.standard(0, spread)),
-        "delta": Field(1, scale=Scale.standard(delta.mean(), delta.std())),
-    }
-    nut_scale = [Scale.log(nut.mean()), Scale.standard(logged.mean(), logged.std())]
-
     # The few cells with strong shear matter most, so they are drawn more often.
     weights = np.sqrt(nut.ravel())
     drawn = np.random.default_rng(0).choice(len(nut), SAMPLES, p=weights / weights.sum())
-    network = MLPRegressor(hidden_layer_sizes=(32, 32), max_iter=60, random_state=0)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        network.fit(features[drawn], target[drawn])
-    print(f"R² on all {len(nut):,} samples: {network.score(features, target):.3f}")
+    size = np.linalg.norm(grad_u[drawn], axis=1, keepdims=True)
+    features = grad_u[drawn] / size
+    target = np.log(nut[drawn] / (delta[drawn] ** 2 * size)).ravel()
 
-    model = programme_file.with_suffix(".onnx")
-    model.write_bytes(to_onnx(network, features[:1].astype(np.float32)).SerializeToString())
-    outputs = {"nut": Field(1, scale=nut_scale, bounds=(0, None))}
-    # In still fluid the network may fall just short of 0.
-    Programme("closure", model, inputs, outputs, fallback={"nut": 0.0}).save(programme_file)
+    network = MLPRegressor(hidden_layer_sizes=(32, 32), tol=1e-6, max_iter=60, random_state=0)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        network.fit(features, target)
+    print(f"R² of the coefficient's logarithm: {network.score(features, target):.3f}")
+
+    model = onnx.parser.parse_model(GRAPH)
+    for letter, arrays in ("w", network.coefs_), ("b", network.intercepts_):
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(array.astype(np.float32), f"{letter}{layer}")
+            for layer, array in enumerate(arrays)
+        )
+    onnx.save(model, path := programme_file.with_suffix(".onnx"))
+    outputs = {"nut": Field(1, bounds=(0, None))}
+    Programme("closure", path, {"gradU": 9, "delta": 1}, outputs).save(programme_file)
 
 
 def compare(stock, coupled):

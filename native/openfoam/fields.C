@@ -30,6 +30,17 @@ longship_field viewOf(const char *name, const regIOobject &field) {
     return view;
 }
 
+longship_field faceViewOf(const regIOobject &field, label patch) {
+    longship_field view{};
+    anyType([&](auto value) {
+        using Type = decltype(value);
+        const auto *whole = dynamic_cast<const CellsAndPatches<Type> *>(&field);
+        if (whole) view = viewOf<Type>("", whole->boundaryField()[patch]);
+        return whole != nullptr;
+    });
+    return view;
+}
+
 template <class Type>
 static std::unique_ptr<regIOobject> gradientOf(const CellsAndPatches<Type> &field) {
     // The result may be OpenFOAM's cached one, so it is moved only if it is ours.
@@ -45,13 +56,14 @@ std::unique_ptr<regIOobject> gradientOf(const regIOobject &field) {
     return nullptr;
 }
 
-bool createField(const fvMesh &mesh, const word &name, int width, IOobject::writeOption writing) {
+bool createField(const fvMesh &mesh, const word &name, int width, IOobject::writeOption writing,
+                 const word &patchType) {
     return anyType([&](auto value) {
         using Type = decltype(value);
         if (pTraits<Type>::nComponents != width) return false;
         regIOobject::store(new CellsAndPatches<Type>(
             IOobject(name, mesh.time().timeName(), mesh, IOobject::READ_IF_PRESENT, writing), mesh,
-            dimensioned<Type>(dimless, Zero), "extrapolatedCalculated"));
+            dimensioned<Type>(dimless, Zero), patchType));
         return true;
     });
 }

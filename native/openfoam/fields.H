@@ -14,11 +14,15 @@ int widthOf(const regIOobject &object);
 
 longship_field viewOf(const char *name, const regIOobject &field);
 
+// One patch's values. The width is 0 if the object has no patches.
+longship_field faceViewOf(const regIOobject &field, label patch);
+
 // Null unless the field is a volScalarField or a volVectorField.
 std::unique_ptr<regIOobject> gradientOf(const regIOobject &field);
 
 // Registers a field, from the current time's file if there is one. False if no type has that width.
-bool createField(const fvMesh &mesh, const word &name, int width, IOobject::writeOption writing);
+bool createField(const fvMesh &mesh, const word &name, int width, IOobject::writeOption writing,
+                 const word &patchType = "extrapolatedCalculated");
 
 // Registers the field that a `status` entry names.
 void createStatusField(const fvMesh &mesh, const word &name, const Port &port,

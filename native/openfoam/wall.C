@@ -189,6 +189,12 @@ class WallExchange {
         for (WallNut *wall : walls) {
             parts_.push_back({*wall, wall->flow(), rows_});
             rows_ += wall->size();
+            // The samples of all patches are learned from together.
+            if (&answerOf(parts_.back()) != &answerOf(parts_.front()) ||
+                wall->answerName_ != walls.front()->answerName_)
+                port_.refuse("`fields` in " + port_.settingsName() + " and in " +
+                             wall->port_->settingsName() + " choose different outputs as the " +
+                             "wall's answer. Choose the same one, or use two programmes.");
         }
     }
 

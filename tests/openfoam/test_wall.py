@@ -250,7 +250,7 @@ def test_an_update_and_a_stop_request_when_it_is_the_only_model(foam, tmp_path):
     case.utility("pisoFoam", "-postProcess", "-latestTime", "-func", "yPlus")
     y, y_plus, has_nut = faces(case, "distance"), faces(case, "yPlus"), faces(case, "nut") > 0
     answered = (statuses == CellStatus.MODEL) & has_nut
-    np.testing.assert_allclose((y_plus * 1e-5 / y)[answered], 0.7)
+    np.testing.assert_allclose(y_plus[answered] * 1e-5 / y[answered], 0.7)
 
 
 @pytest.mark.parametrize(

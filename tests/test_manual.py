@@ -131,6 +131,11 @@ def openfoam():
 
 
 @set_up
+def openfoam_wall():
+    save_network("wall.onnx", 3, 1)
+
+
+@set_up
 def placement():
     def solve(ship, comm):
         ship.exchange("closure", closure_fields())

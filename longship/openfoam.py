@@ -31,7 +31,7 @@ _OLDEST = 1912
 NAME = "longshipFoam"
 FILE_NAME = f"lib{NAME}.so"
 
-_UNITS = ["adapter.C", "les.C", "wall.C"]
+_UNITS = ["adapter.C", "chemistry.C", "les.C", "wall.C"]
 _MOST_COMPILERS = 4  # each takes up to 2 GB
 _HEADERS = [
     "OpenFOAM/lnInclude",
@@ -43,6 +43,7 @@ _HEADERS = [
     "thermophysicalModels/basic/lnInclude",
     "thermophysicalModels/specie/lnInclude",
     "thermophysicalModels/reactionThermo/lnInclude",
+    "thermophysicalModels/chemistryModel/lnInclude",
     "TurbulenceModels/turbulenceModels/lnInclude",
     "TurbulenceModels/incompressible/lnInclude",
     "TurbulenceModels/compressible/lnInclude",
@@ -53,6 +54,7 @@ _LIBRARIES = [
     "incompressibleTurbulenceModels",
     "compressibleTurbulenceModels",
     "turbulenceModels",
+    "chemistryModel",
     "reactionThermophysicalModels",
     "fluidThermophysicalModels",
     "finiteVolume",

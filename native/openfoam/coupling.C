@@ -116,7 +116,8 @@ void Coupling::bind(const longship_declaration &declared, CellFields &fields, Bo
     if (declared.is_output) bound.outputs.push_back(const_cast<regIOobject *>(field));
 }
 
-void Coupling::exchange(const ModelFields &modelFields, const AnswerDeclined &answerDeclined) {
+void Coupling::exchange(const ModelFields &modelFields, const AnswerDeclined &answerDeclined,
+                        const Rows *active) {
     prepare(modelFields);
     watchTopology(mesh_);
     CellFields fields(mesh_, modelFields);
@@ -133,7 +134,7 @@ void Coupling::exchange(const ModelFields &modelFields, const AnswerDeclined &an
     recomputed_.beforeCommit(solversOutputs, port_);
 
     const bool wantsStatuses = hasStatus() || answerDeclined;
-    port_.exchange(bound.views, mesh_.time(), wantsStatuses ? &statuses_ : nullptr);
+    port_.exchange(bound.views, mesh_.time(), wantsStatuses ? &statuses_ : nullptr, active);
     bound.copySpeciesBack(mesh_.nCells());
     const Rows declined = declinedRows(statuses_);
     if (answerDeclined)
@@ -162,8 +163,10 @@ void Coupling::record(const ModelFields &modelFields, const Rows *cells) {
     Bound bound;
     for (const auto &declared : port_.declared()) {
         const word name = port_.fieldName(declared);
-        if (!declared.is_output || fields.find(name) || !fields.species(name).empty())
-            bind(declared, fields, bound);
+        const bool isComputed = modelFields.empty()
+                                    ? fields.find(name) || !fields.species(name).empty()
+                                    : modelFields.count(name) > 0;
+        if (!declared.is_output || isComputed) bind(declared, fields, bound);
     }
     port_.record(bound.views, cells);
 }

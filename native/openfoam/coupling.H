@@ -25,17 +25,23 @@ class Coupling {
 
     // Collective, because of processor patches. Views are bound anew each time, since OpenFOAM
     // moves a field's memory on assignment and when the mesh changes. Without `answerDeclined`, a
-    // declined cell ends the run.
-    void exchange(const ModelFields &modelFields = {}, const AnswerDeclined &answerDeclined = {});
+    // declined cell ends the run. `active` limits the exchange to those cells.
+    void exchange(const ModelFields &modelFields = {}, const AnswerDeclined &answerDeclined = {},
+                  const Rows *active = nullptr);
 
-    // Offers the inputs, and those outputs that are fields of the solver, to the programme's
-    // Record. Collective, because of gradients.
+    // Offers the inputs to the programme's Record, with the outputs that are the model's fields,
+    // or without a model the solver's. Collective, because of gradients.
     void record(const ModelFields &modelFields = {}, const Rows *cells = nullptr);
 
     void writeOutputs() const;
 
     Port &port() {
         return port_;
+    }
+
+    // Of the exchange in progress. `answerDeclined` may change them before they are shown.
+    Statuses &statuses() {
+        return statuses_;
     }
 
     bool hasStatus() const {

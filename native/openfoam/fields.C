@@ -15,12 +15,21 @@ template <class Visit> static bool anyType(Visit visit) {
     return visit(scalar()) || visit(vector()) || visit(symmTensor()) || visit(tensor());
 }
 
+ModelArray::ModelArray(const fvMesh &mesh, const scalarField &values, label width)
+    : regIOobject(IOobject("array", mesh.time().constant(), mesh, IOobject::NO_READ,
+                           IOobject::NO_WRITE, false)),
+      view(viewOf<scalar>("", values)) {
+    view.cells = mesh.nCells(), view.width = width, view.cell_stride = width * sizeof(scalar);
+}
+
 int widthOf(const regIOobject &object) {
     return viewOf("", object).width;
 }
 
 longship_field viewOf(const char *name, const regIOobject &field) {
     longship_field view{};
+    if (const auto *array = dynamic_cast<const ModelArray *>(&field))
+        view = array->view, view.name = name;
     anyType([&](auto value) {
         using Type = decltype(value);
         const auto *cells = dynamic_cast<const Cells<Type> *>(&field);

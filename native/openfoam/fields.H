@@ -9,6 +9,17 @@
 
 namespace Foam::longship {
 
+// A model's own array of any width, with a row for each cell, to stand among its fields.
+struct ModelArray : regIOobject {
+    ModelArray(const fvMesh &mesh, const scalarField &values, label width);
+
+    bool writeData(Ostream &) const override {
+        return false;
+    }
+
+    longship_field view;
+};
+
 // Values a cell, or 0 if the object is not a field of scalars, vectors or tensors on cells.
 int widthOf(const regIOobject &object);
 

@@ -50,7 +50,7 @@ std::string RecomputedFields::remedyFor(const word &name, const Outputs &outputs
         return std::count(outputs.begin(), outputs.end(), &field) > 0;
     };
     const std::string useChemistry =
-        "Give the rates with `combustionModel longshipChemistry;` in constant/combustionProperties";
+        "Give the rates with `method longshipChemistry;` in chemistryProperties' chemistryType";
 
     const IOdictionary *combustion = settings("combustionProperties");
     if (name == "Qdot" && combustion)

@@ -18,7 +18,7 @@ def record(file: Path) -> None:
     # No temperature is valid, so every cell is declined and the model is never called.
     inputs = {"T": Field(1, valid=(None, 0)), "p": 1, "deltaT": 1, "Y": 5}
     outputs = {"deltaY": 5}
-    Programme("flame", lambda x: x[:, 3:], inputs, outputs, record=Record(20_000)).save(file)
+    Programme("flame", lambda x: x[:, 3:], inputs, outputs, record=Record(10_000)).save(file)
 
 
 def train(run_dir: Path, file: Path) -> None:

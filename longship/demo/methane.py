@@ -49,12 +49,12 @@ class Network(nn.Module):  # type: ignore[misc]
         return 10 * (self.linear(scaled) + self.layers(scaled))
 
 
-def learned(samples: Samples, iterations: int = 500) -> Programme:
+def learned(samples: Samples) -> Programme:
     """A network, which is valid in the ranges of its samples. They have T, p, deltaT and Y."""
     lowest, highest = (limit(samples.x, axis=0) for limit in (np.min, np.max))
     return Programme(
         "flame",
-        _trained(samples, iterations),
+        _trained(samples),
         inputs={
             "T": Field(1, valid=(lowest[0], highest[0])),
             "p": Field(1, valid=(0.99 * lowest[1], 1.01 * highest[1])),
@@ -62,11 +62,11 @@ def learned(samples: Samples, iterations: int = 500) -> Programme:
             "Y": Field(5, valid=(0, highest[3:])),
         },
         outputs={"deltaY": 5},
-        record=Record(rows=20_000),
+        record=Record(rows=10_000),
     )
 
 
-def _trained(samples: Samples, iterations: int) -> Network:
+def _trained(samples: Samples) -> Network:
     torch.manual_seed(0)
     network = Network()
     features, burnable = network.describe(torch.tensor(samples.x, dtype=torch.float32))
@@ -77,7 +77,7 @@ def _trained(samples: Samples, iterations: int) -> Network:
     floor = 1e-3 * burnt.max()  # so that the error is relative, except where little burns
 
     optimiser = torch.optim.LBFGS(
-        network.parameters(), max_iter=iterations, history_size=30, line_search_fn="strong_wolfe"
+        network.parameters(), max_iter=200, history_size=30, line_search_fn="strong_wolfe"
     )
 
     def loss() -> torch.Tensor:
@@ -87,6 +87,9 @@ def _trained(samples: Samples, iterations: int) -> Network:
         error.backward()
         return error
 
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # the work is too small to share
     optimiser.step(loss)
+    torch.set_num_threads(threads)
     network.eval()
     return network

@@ -104,7 +104,7 @@ def _light_and_train(foam: Installation, case: Path, libs: str, mesh: tuple[int,
     amend(case / "system/controlDict", f"{libs} {timing}")
     amend(case / "constant/chemistryProperties", f"{_SKIP_COLD} {_COUPLED}")
     inputs = {"T": Field(1, valid=(None, 0)), "p": Field(1), "deltaT": Field(1), "Y": Field(5)}
-    declining = Programme("flame", lambda x: x[:, 3:], inputs, {"deltaY": 5}, record=Record(20_000))
+    declining = Programme("flame", lambda x: x[:, 3:], inputs, {"deltaY": 5}, record=Record(10_000))
     declining.save(case / "declining.h5")
     run(coupled_command("reactingFoam", case / "declining.h5"), case)
     learned(read_samples(case / "runs/0001", "flame")).save(case / "learned.h5")

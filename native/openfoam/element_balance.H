@@ -3,7 +3,8 @@
 //
 // With A as each element's share of each species, the change d must have A d = 0. The least
 // correction, weighted by w = |d|, is -w A' (A w A')^-1 A d. So a species that was not predicted to
-// change does not. A species that would go below zero is held at zero, with no weight.
+// change does not. One that would then go below zero is held at zero, with no weight, and the
+// others are corrected again.
 #pragma once
 
 #include "basicSpecieMixture.H"
@@ -70,34 +71,37 @@ class ElementBalance {
             return true;
         }
         for (int pass = 0; pass < mostPasses; pass++) {
-            holdAtZero(Y, change);
-            if (findExcess(change) <= rounding * largest) {
+            if (findExcess(change) > rounding * largest) {
+                solveForMultipliers(negligible * largest);
+                for (const Share &share : shares_)
+                    change[share.specie] -=
+                        weights_[share.specie] * share.value * excess_[share.element];
+            } else if (!holdAtZero(Y, change)) {
                 for (size_t i = 0; i < species_; i++)
                     if (std::abs(change[i] - predicted_[i]) > absTol_ + relTol_ * largest)
                         return false;
                 return true;
             }
-            solveForMultipliers(negligible * largest);
-            for (const Share &share : shares_)
-                change[share.specie] -=
-                    weights_[share.specie] * share.value * excess_[share.element];
         }
         return false;
     }
 
   private:
     static constexpr double rounding = 1e-12, negligible = 1e-100;
-    static constexpr int mostPasses = 12;
+    static constexpr int mostPasses = 20;
 
     struct Share {
         size_t element, specie;
         double value;
     };
 
-    void holdAtZero(const double *Y, double *change) {
+    // True if any species had to be held.
+    bool holdAtZero(const double *Y, double *change) {
+        bool isAnyHeld = false;
         for (size_t i = 0; i < species_; i++)
             if (const double least = -std::max(Y[i], 0.0); change[i] < least)
-                change[i] = least, weights_[i] = 0;
+                change[i] = least, weights_[i] = 0, isAnyHeld = true;
+        return isAnyHeld;
     }
 
     // Leaves A d in `excess_`, and returns its largest size.

@@ -25,7 +25,7 @@ from longship.bench.cases.openfoam.pitz_daily import STEP_SECONDS
 
 JOBS = Path(__file__).parents[2] / "jobs"
 COMPARED = "T", "p", "Qdot", *SPECIES
-TIGHT = "chemistryType { solver ode; } odeCoeffs { solver seulex; relTol 1e-11; absTol 1e-17; }"
+TIGHT = "chemistryType { solver ode; } odeCoeffs { solver RKDP45; relTol 1e-10; absTol 1e-15; }"
 
 
 def programme(model, output="deltaY", valid=(None, None), **options):
@@ -217,6 +217,7 @@ def test_noisy_answers_are_made_to_conserve_and_to_stay_positive(foam, tmp_path,
     assert np.abs(noisy[2:] @ conserved.T / largest).max() > 1e-4
     assert np.abs(change @ conserved.T / largest).max() < 1e-11
     assert (change / Y[2:]).min() > -1 - 1e-5  # the gas constant above has only six digits
+    is_overdrawn[:, species.index("AR")] = False  # nothing else could take up its argon
     np.testing.assert_allclose(change[is_overdrawn[2:]], -Y[2:][is_overdrawn[2:]], rtol=1e-5)
     assert np.abs((change - true[2:]) / largest).max() < 0.05
     after = np.concatenate([case.cells(name) for name in species], axis=1)

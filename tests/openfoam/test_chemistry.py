@@ -322,3 +322,26 @@ def test_the_tutorial_learns_a_flame(foam, tmp_path):
     assert integrated < 0.15 * reacting
     report = json.loads((folder / "learned/run/report.json").read_text())
     assert "fused" in report["hosts"][0]["backends"]["flame"]
+
+
+_COARSE_BENCHMARK = """
+import json, pathlib, sys
+from longship.bench.cases.openfoam import flame
+from longship.openfoam import Installation
+
+result = flame.measure(Installation.active(), pathlib.Path.cwd(), sys.argv[1], 2, mesh=(30, 4))
+print(json.dumps([{t.name: t.median_seconds for t in result.timings},
+                  {figure.name: figure.value for figure in result.figures}]))
+"""
+
+
+def test_the_benchmark_gives_the_ratios_and_the_error(foam, tmp_path):
+    pytest.importorskip("torch")
+    printed = foam.succeed("python", "-c", _COARSE_BENCHMARK, foam.libs, cwd=tmp_path).stdout
+    seconds, figures = json.loads(printed)
+    for part in "chemistry", "whole step":
+        ratio = seconds[f"stock: {part}"] / seconds[f"Longship: {part}"]
+        assert figures[f"{part}: stock over learned"] == ratio
+    learned, stock = (values(tmp_path / case / "0.1018/T") for case in ("Longship", "stock"))
+    assert 0 < figures["worst error of T, learned"] == np.abs(learned - stock).max() < 5
+    assert figures["reacting cells that were declined"] < 50

@@ -136,6 +136,11 @@ def openfoam_wall():
 
 
 @set_up
+def openfoam_chemistry():
+    return {"network": lambda x: np.zeros((len(x), 5))}
+
+
+@set_up
 def placement():
     def solve(ship, comm):
         ship.exchange("closure", closure_fields())

@@ -43,7 +43,7 @@ class ElementBalance {
             });
             for (size_t i = 0; i < species_; i++)
                 if (row[i] != 0) shares_.push_back({size_t(conserved_.size()), i, row[i] / most});
-            conserved_.push_back(name);
+            conserved_.append(name);
         }
         std::stable_sort(shares_.begin(), shares_.end(),
                          [](const Share &a, const Share &b) { return a.specie < b.specie; });

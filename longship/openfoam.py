@@ -31,7 +31,7 @@ _OLDEST = 1912
 NAME = "longshipFoam"
 FILE_NAME = f"lib{NAME}.so"
 
-_UNITS = ["adapter.C", "chemistry.C", "les.C", "wall.C"]
+_UNITS = ["adapter.C", "chemistry.C", "les.C", "rans.C", "wall.C"]
 _MOST_COMPILERS = 4  # each takes up to 2 GB
 _HEADERS = [
     "OpenFOAM/lnInclude",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from longship.bench.cases.openfoam import flame, pitz_daily
+from longship.bench.cases.openfoam import flame, pitz_daily, sst
 from longship.bench.harness.timing import Result
 from longship.errors import LongshipError
 from longship.openfoam import FILE_NAME, Adapter, Installation
@@ -12,6 +12,7 @@ from longship.openfoam import FILE_NAME, Adapter, Installation
 # Each takes the installation, an empty folder, the adapter's line for controlDict, and the rounds.
 _CASES: dict[str, Callable[[Installation, Path, str, int], Result]] = {
     "smagorinsky": pitz_daily.measure,
+    "sst": sst.measure,
     "flame": flame.measure,
 }
 

@@ -40,7 +40,8 @@ def catching_signals(*numbers: int) -> Iterator[list[int]]:
         yield caught
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            # None is a handler that a preloaded library set before Python started.
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 def signal_sockets(*numbers: int) -> tuple[socket.socket, socket.socket]:

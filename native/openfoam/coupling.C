@@ -55,8 +55,8 @@ static wordList withStatus(wordList entries) {
 
 Coupling::Coupling(const fvMesh &mesh, const dictionary &settings, const word &user,
                    const wordList &otherEntries, IOobject::writeOption writing)
-    : mesh_(mesh), writing_(writing), port_(settings, user, withStatus(otherEntries)),
-      recomputed_(mesh) {
+    : mesh_(mesh), writing_(writing), startTime_(mesh.time().timeName()),
+      port_(settings, user, withStatus(otherEntries)), recomputed_(mesh) {
     checkHiddenEntries(mesh, user);
     if (const entry *name = settings.findEntry("status"))
         statusName_ = nameIn(*name, port_.settingsName());
@@ -67,13 +67,15 @@ void Coupling::prepare(const ModelFields &modelFields) {
     isPrepared_ = true;
     port_.open();
     const CellFields fields(mesh_, modelFields);
+    // The start time's files do not fit a mesh that the first step has refined.
+    const word time = mesh_.topoChanging() ? mesh_.time().timeName() : startTime_;
     for (const auto &declared : port_.declared()) {
         const word name = port_.fieldName(declared);
         if (!declared.is_output || fields.find(name) || !fields.species(name).empty()) continue;
         if (name.empty() || word::validate(name) != name)
             port_.refuse("OpenFOAM cannot name a field '" + name + "'. Rename the output in " +
                          port_.settingsName() + ": `fields { \"" + declared.name + "\" FIELD; }`.");
-        if (!createField(mesh_, name, declared.width, writing_))
+        if (!createField(mesh_, name, time, declared.width, writing_))
             port_.refuse(
                 "output '" + name + "' has width " + std::to_string(declared.width) +
                 ", and OpenFOAM's fields have 1, 3, 6 or 9. Declare it as several outputs.");
@@ -131,7 +133,7 @@ void Coupling::exchange(const ModelFields &modelFields, const AnswerDeclined &an
             solversOutputs.push_back(output);
         beforeCommit(*output);
     }
-    recomputed_.beforeCommit(solversOutputs, port_);
+    recomputed_.beforeCommit(solversOutputs, port_, modelFields.empty());
 
     const bool wantsStatuses = hasStatus() || answerDeclined;
     port_.exchange(bound.views, mesh_.time(), wantsStatuses ? &statuses_ : nullptr, active);

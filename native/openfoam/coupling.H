@@ -56,6 +56,7 @@ class Coupling {
 
     const fvMesh &mesh_;
     const IOobject::writeOption writing_;
+    const word startTime_; // some models are first called when the time has moved on
     Port port_;
     word statusName_;
     Statuses statuses_;

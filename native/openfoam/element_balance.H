@@ -18,7 +18,7 @@ namespace Foam::longship {
 
 class ElementBalance {
   public:
-    // A correction may be `absTol` in any mass fraction, plus `relTol` of the largest change.
+    // A correction may be `absTol` a second in any mass fraction, plus `relTol` of the largest change.
     ElementBalance(const basicSpecieMixture &mixture, double relTol, double absTol)
         : relTol_(relTol), absTol_(absTol), species_(mixture.species().size()) {
         std::map<word, std::vector<double>> rows;
@@ -58,7 +58,7 @@ class ElementBalance {
     }
 
     // False if no correction within the tolerances was found. `change` is then of no use.
-    bool correct(const double *Y, double *change) {
+    bool correct(const double *Y, double *change, double seconds) {
         double largest = 0;
         for (size_t i = 0; i < species_; i++) {
             predicted_[i] = change[i];
@@ -78,7 +78,7 @@ class ElementBalance {
                         weights_[share.specie] * share.value * excess_[share.element];
             } else if (!holdAtZero(Y, change)) {
                 for (size_t i = 0; i < species_; i++)
-                    if (std::abs(change[i] - predicted_[i]) > absTol_ + relTol_ * largest)
+                    if (std::abs(change[i] - predicted_[i]) > absTol_ * seconds + relTol_ * largest)
                         return false;
                 return true;
             }

@@ -65,13 +65,13 @@ std::unique_ptr<regIOobject> gradientOf(const regIOobject &field) {
     return nullptr;
 }
 
-bool createField(const fvMesh &mesh, const word &name, int width, IOobject::writeOption writing,
-                 const word &patchType) {
+bool createField(const fvMesh &mesh, const word &name, const word &time, int width,
+                 IOobject::writeOption writing, const word &patchType) {
     return anyType([&](auto value) {
         using Type = decltype(value);
         if (pTraits<Type>::nComponents != width) return false;
         regIOobject::store(new CellsAndPatches<Type>(
-            IOobject(name, mesh.time().timeName(), mesh, IOobject::READ_IF_PRESENT, writing), mesh,
+            IOobject(name, time, mesh, IOobject::READ_IF_PRESENT, writing), mesh,
             dimensioned<Type>(dimless, Zero), patchType));
         return true;
     });
@@ -85,7 +85,7 @@ void createStatusField(const fvMesh &mesh, const word &name, const Port &port,
     if (mesh.foundObject<regIOobject>(name) || word::validate(name) != name)
         port.refuse("`status` in " + port.settingsName() + " must name a new field, and '" + name +
                     "' cannot be one. Write, for example, `status cellStatus;`.");
-    createField(mesh, name, 1, writing);
+    createField(mesh, name, mesh.time().timeName(), 1, writing);
     created.insert({&mesh, name});
 }
 
@@ -102,6 +102,19 @@ void beforeCommit(regIOobject &field) {
         if (whole) whole->storeOldTimes();
         return whole != nullptr;
     });
+}
+
+std::function<void()> keepTrend(regIOobject &field) {
+    std::function<void()> shiftOlderLevel = [] {};
+    anyType([&](auto value) {
+        auto *whole = dynamic_cast<CellsAndPatches<decltype(value)> *>(&field);
+        if (whole && whole->nOldTimes() > 1)
+            shiftOlderLevel = [whole, before = whole->primitiveField()] {
+                whole->oldTime().primitiveFieldRef() += whole->primitiveField() - before;
+            };
+        return whole != nullptr;
+    });
+    return shiftOlderLevel;
 }
 
 void afterCommit(regIOobject &field) {

@@ -5,6 +5,7 @@
 
 #include "volFields.H"
 
+#include <functional>
 #include <memory>
 
 namespace Foam::longship {
@@ -31,9 +32,9 @@ longship_field faceViewOf(const regIOobject &field, label patch);
 // Null unless the field is a volScalarField or a volVectorField.
 std::unique_ptr<regIOobject> gradientOf(const regIOobject &field);
 
-// Registers a field, from the current time's file if there is one. False if no type has that width.
-bool createField(const fvMesh &mesh, const word &name, int width, IOobject::writeOption writing,
-                 const word &patchType = "extrapolatedCalculated");
+// Registers a field, from its file at `time` if there is one. False if no type has that width.
+bool createField(const fvMesh &mesh, const word &name, const word &time, int width,
+                 IOobject::writeOption writing, const word &patchType = "extrapolatedCalculated");
 
 // Registers the field that a `status` entry names.
 void createStatusField(const fvMesh &mesh, const word &name, const Port &port,
@@ -45,5 +46,9 @@ bool hasOldTimes(const regIOobject &field);
 // To be called before and after Longship writes a field's cells.
 void beforeCommit(regIOobject &field);
 void afterCommit(regIOobject &field);
+
+// A scheme with two old time levels reads a change after the step as a trend, and enlarges it. To be
+// called before such a change. What it returns is called after, and changes the older level alike.
+std::function<void()> keepTrend(regIOobject &field);
 
 } // namespace Foam::longship

@@ -27,7 +27,7 @@ static volScalarField *energyBehind(const regIOobject &field) {
     if (!thermo || &field != static_cast<const regIOobject *>(&thermo->T())) return nullptr;
     for (const char *name : {"h", "e", "ha", "ea"})
         if (auto *energy = field.db().getObjectPtr<volScalarField>(thermo->phasePropertyName(name)))
-            return energy;
+            if (energy->dimensions() == dimEnergy / dimMass) return energy;
     return nullptr;
 }
 
@@ -63,9 +63,9 @@ std::string RecomputedFields::remedyFor(const word &name, const Outputs &outputs
     const auto *thermo = mesh_.cfindObject<basicThermo>(basicThermo::dictName);
     if (has("rhoU") && has("rhoE")) // a density-based solver
         return wordList{"U", "T", "e", "p"}.found(name) ? "Write rho, rhoU or rhoE instead." : "";
-    if (name == "p" && has("p_rgh")) return "Write p_rgh instead.";
+    if (name == "p" && has("p_rgh")) return "Write U or T instead.";
     if ((name == "rho" || name == "thermo:rho" || name == "thermo:psi") && thermo)
-        return "Write p or T instead.";
+        return "Write T instead.";
     if (name == "rhok" && has("T")) return "Write T instead.";
 
     const auto *mixture = dynamic_cast<const basicMultiComponentMixture *>(thermo);
@@ -103,20 +103,29 @@ void RecomputedFields::warnIfReplaced(const regIOobject &field, const Port &port
              "a model in place of the function object.");
 }
 
-void RecomputedFields::beforeCommit(const Outputs &outputs, const Port &port) {
+void RecomputedFields::beforeCommit(const Outputs &outputs, const Port &port, bool isAfterStep) {
     const label index = mesh_.time().timeIndex();
     if (firstIndex_ < 0) firstIndex_ = index;
-    for (const regIOobject *field : outputs) {
+    trends_.clear();
+    for (regIOobject *field : outputs) {
         // Post-processing has no next step, and a model's first call comes before some fields.
         if (index <= firstIndex_ + STEPS_WATCHED && !functionObject::postProcess) {
             if (const std::string remedy = remedyFor(field->name(), outputs); !remedy.empty())
                 port.refuse("the solver works out '" + field->name() + "' anew in each step, so " +
                             "writing it would have no effect. " + remedy);
+            // Not an error, because a model may be meant to give the linear solver its first guess.
+            if (field->name() == "p" || field->name() == "p_rgh")
+                warnOnce(port.programme() + ": most solvers take '" + field->name() + "' from " +
+                         "the balance of mass in each step, so the programme's values are only " +
+                         "their first guess. To change the flow, write U or T, or a field for " +
+                         "an fvOptions source.");
             if (index != lastIndex_) warnIfReplaced(*field, port);
         }
-        const volScalarField *energy = energyBehind(*field);
-        if (energy && !std::count(outputs.begin(), outputs.end(), energy))
-            energiesBefore_[field->name()] = energyAt(*field);
+        if (isAfterStep) trends_.push_back(keepTrend(*field));
+        volScalarField *energy = energyBehind(*field);
+        if (!energy || std::count(outputs.begin(), outputs.end(), energy)) continue;
+        energiesBefore_[field->name()] = energyAt(*field);
+        if (isAfterStep) trends_.push_back(keepTrend(*energy));
     }
     lastIndex_ = index;
 }
@@ -134,6 +143,7 @@ void RecomputedFields::afterCommit(const Outputs &outputs) {
         energy.primitiveFieldRef() += energyAt(*field) - before->second;
         energy.correctBoundaryConditions();
     }
+    for (const auto &shiftOlderLevel : trends_) shiftOlderLevel();
 }
 
 } // namespace Foam::longship

@@ -5,6 +5,7 @@
 
 #include "volFields.H"
 
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -18,7 +19,7 @@ class RecomputedFields {
 
     // Collective. Refuses a field that stock solvers are known to recompute. Warns of any other
     // that the solver has replaced since the last step without solving for it.
-    void beforeCommit(const Outputs &outputs, const Port &port);
+    void beforeCommit(const Outputs &outputs, const Port &port, bool isAfterStep);
 
     // A new temperature is also put into the energy, from which the solver takes it.
     void afterCommit(const Outputs &outputs);
@@ -31,6 +32,7 @@ class RecomputedFields {
     label firstIndex_ = -1, lastIndex_ = -1;
     std::map<word, unsigned> checksums_;
     std::map<word, scalarField> energiesBefore_; // by the name of each temperature
+    std::vector<std::function<void()>> trends_;
 };
 
 } // namespace Foam::longship

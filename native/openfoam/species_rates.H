@@ -21,7 +21,7 @@ class SpeciesRates {
           settings_(properties.optionalSubDict("longshipChemistryCoeffs")),
           coupling_(stock.mesh(), settings_, "longshipChemistry", otherEntries(properties),
                     IOobject::AUTO_WRITE),
-          balance_(mixture, setting("correctionRelTol", 0.1), setting("correctionAbsTol", 1e-6)),
+          balance_(mixture, setting("correctionRelTol", 0.1), setting("correctionAbsTol", 1e-3)),
           fixedDeltaT_(setting("fixedDeltaT", 0)),
           leastT_(properties.getOrDefault<scalar>("Treact", 0)) {
         refuseUnusedEntries(properties);
@@ -187,7 +187,7 @@ class SpeciesRates {
                     Y[i] = before_[cell * species_ + i];
                     change[i] = form_ == NEW_VALUES ? answer[i] - Y[i] : factor * answer[i];
                 }
-                if (balance_.correct(Y.data(), change.data())) {
+                if (balance_.correct(Y.data(), change.data(), deltaT[cell])) {
                     std::copy(change.begin(), change.end(), answer);
                     continue;
                 }

@@ -169,7 +169,7 @@ void WallNut::createFaceField(const word &name, int width, const std::string &ro
     if (found || name.empty() || word::validate(name) != name)
         port_->refuse(role + " of " + typeName + " must be a new field, and '" + name +
                       "' cannot be one. Choose another name in " + port_->settingsName() + ".");
-    if (!createField(mesh, name, width, IOobject::AUTO_WRITE, "calculated"))
+    if (!createField(mesh, name, mesh.time().timeName(), width, IOobject::AUTO_WRITE, "calculated"))
         port_->refuse(role + " has width " + std::to_string(width) +
                       ", and OpenFOAM's fields have 1, 3, 6 or 9. Declare it as several outputs.");
     mesh.lookupObjectRef<regIOobject>(name).note() = typeName;
@@ -252,6 +252,11 @@ class WallExchange {
     }
 
     const regIOobject *cellInput(const word &name) {
+        // Otherwise nut's messages to other ranks are still on their way, with the gradient's tag.
+        if (UPstream::parRun() && name.starts_with("grad") &&
+            UPstream::defaultCommsType != UPstream::commsTypes::nonBlocking)
+            port_.refuse("a wall's input '" + name + "' needs OpenFOAM's default " +
+                         "`commsType nonBlocking;` in OptimisationSwitches.");
         auto [place, isNew] = cellInputs_.try_emplace(name);
         if (isNew) place->second = cellFields_.input(name);
         return place->second;

@@ -1,7 +1,10 @@
 """An output or an entry that would change nothing either works, or is named."""
 
+import shutil
+
 import numpy as np
 import pytest
+from support.flame import CELLS, Flame
 from support.openfoam import FLAME, Case, distance, together
 
 from longship import Programme
@@ -23,9 +26,10 @@ def still_gas(foam, folder, **options):
     return case
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_a_new_temperature_lasts(foam, tmp_path, ranks):
+@pytest.mark.parametrize(("ranks", "scheme"), [(1, "backward"), (2, "Euler")])
+def test_a_new_temperature_lasts(foam, tmp_path, ranks, scheme):
     case = still_gas(foam, tmp_path / "case", ranks=ranks)
+    case.amend("system/fvSchemes", f"ddtSchemes {{ default {scheme}; }}")
     case.function("type longship;")
     assert "warning" not in case.solve(adding("T", 100)).stderr
     assert np.median(case.cells("T")) == pytest.approx(2400, abs=1)
@@ -36,6 +40,26 @@ def test_a_temperature_that_is_written_as_it_was_changes_nothing(foam, tmp_path)
     coupled.function("type longship;")
     together(stock.solve, lambda: coupled.solve(adding("T", 0)))
     assert distance(coupled.cells("T"), stock.cells("T")) < 1e-12
+
+
+def test_a_models_own_output_is_read_back_on_a_restart(foam, tmp_path):
+    def count(x):
+        return np.hstack([np.zeros((len(x), 5)), x[:, :1] + 1])
+
+    counting = Programme("count", count, {"count": 1, "deltaT": 1}, {"deltaY": 5, "count": 1})
+    case = Flame(foam, tmp_path / "case", "", steps=2)
+    case.solve(counting)
+    shutil.rmtree(case.folder / "run")
+    case.steps = 4
+    case.amend("system/controlDict", "startFrom latestTime; endTime 4e-5; writeInterval 1;")
+    case.solve(counting)
+    assert np.all(case.cells("count") == 4)
+
+
+def test_a_small_rate_that_is_out_of_balance_is_integrated(foam, tmp_path):
+    fuel_vanishes = Programme("loss", lambda T: 0 * T + [0, 0, -0.03, 0, 0], {"T": 1}, {"RR": 5})
+    log = Flame(foam, tmp_path / "case", "", steps=1).solve(fuel_vanishes).stdout
+    assert f"{CELLS} are integrated, and {CELLS} of those" in log
 
 
 def test_rates_take_effect_with_chemistry_off(foam, tmp_path):
@@ -52,9 +76,9 @@ def test_fields_that_the_solver_recomputes_are_refused(foam, tmp_path):
         (FLAME, "Qdot", "longshipChemistry"),
         (FLAME, "RR.CH4", "longshipChemistry"),
         (FLAME, "N2", "one minus the other species"),
-        (FLAME, "rho", "Write p or T"),
+        (FLAME, "rho", "Write T"),
         ("compressible/rhoCentralFoam/obliqueShock", "T", "rhoE"),
-        ("multiphase/interFoam/laminar/damBreak/damBreak", "p", "Write p_rgh"),
+        ("multiphase/interFoam/laminar/damBreak/damBreak", "p", "Write U or T"),
         ("multiphase/interFoam/laminar/damBreak/damBreak", "alpha.air", "Write alpha.water"),
     ]
 
@@ -74,8 +98,9 @@ def test_any_other_field_that_is_replaced_gets_a_warning(foam, tmp_path):
     case.function("type longship;")
     fields = {"Co": 1, "U": 3, "p": 1, "own": 1}
     done = case.solve(Programme("scale", lambda x: 0.99 * x, fields, fields))
-    (warning,) = [line for line in done.stderr.splitlines() if "warning" in line]
-    assert "has replaced the output 'Co'" in warning
+    pressure, replaced = [line for line in done.stderr.splitlines() if "warning" in line]
+    assert "'p' from the balance of mass" in pressure
+    assert "has replaced the output 'Co'" in replaced
 
 
 def test_entries_that_were_meant_for_longship_are_refused(foam, tmp_path):

@@ -211,7 +211,8 @@ def test_random_outputs_do_what_sources_from_numpy_do(foam, tmp_path, tutorial):
         explicit = f'explicit {{ type exprField; expression "{factor}for{name}"; }}'
         stock.amend(
             "constant/fvOptions",
-            "FoamFile { version 2.0; format ascii; class dictionary; object fvOptions; }\n" * (name == "U")
+            "FoamFile { version 2.0; format ascii; class dictionary; object fvOptions; }\n"
+            * (name == "U")
             + f"{name} {{ type {kind}SemiImplicitSource; selectionMode all; volumeMode specific;"
             f" sources {{ {name} {{ {explicit} }} }} }}",
         )

@@ -3,6 +3,7 @@
 #include "sst_corrections.H"
 
 #include "addToRunTimeSelectionTable.H"
+#include "fvOptions.H"
 #include "turbulentFluidThermoModel.H"
 #include "turbulentTransportModel.H"
 

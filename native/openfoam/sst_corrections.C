@@ -78,7 +78,7 @@ void SstCorrections::prepare() {
     port.open();
     checkOutputs();
     const auto writeIfOutput = [&](regIOobject &field, const word &name) {
-        if (port.writes(name)) field.writeOpt(IOobject::AUTO_WRITE);
+        if (port.writes(name)) field.writeOpt() = IOobject::AUTO_WRITE;
         return port.writes(name);
     };
     hasBeta_ = writeIfOutput(beta_, "beta");

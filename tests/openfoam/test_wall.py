@@ -60,6 +60,11 @@ def walled(foam, folder, upper, lower=None, model="Smagorinsky", tutorial=TUTORI
     return case
 
 
+def for_other_functions(foam, constants):
+    """In v1912, the wall functions of omega and epsilon take their constants from nut's."""
+    return constants if foam.installation.api == 1912 else ""
+
+
 def faces(case, name, step=None, patches=WALLS):
     """Of a case in one piece."""
     (file,) = case.files(name, step)
@@ -79,9 +84,10 @@ def assert_same_flow(ours, stock, fields, walls=("nut",), tolerance=1e-9):
 
 def test_spaldings_law_in_sst_and_its_y_plus_also_after_the_run(foam, tmp_path):
     # Not OpenFOAM's kappa, so that a function which ignored its programme would fail.
+    our_wall = OURS + for_other_functions(foam, "kappa 0.38;")
     ours, stock = (
         walled(foam, tmp_path / name, wall, model="kOmegaSST", tutorial=STEADY, steps=20)
-        for name, wall in (("ours", OURS), ("stock", f"{CONVERGED} kappa 0.38;"))
+        for name, wall in (("ours", our_wall), ("stock", f"{CONVERGED} kappa 0.38;"))
     )
     for case in ours, stock:
         case.function(Y_PLUS, "yPlus")
@@ -98,9 +104,9 @@ def test_two_programmes_a_moving_wall_and_a_rank_without_its_faces(foam, tmp_pat
         walled(foam, tmp_path / name, *walls, model="kEpsilon", tutorial=STEADY, ranks=2)
         for name, walls in {
             "ours": [
-                f"{OURS} programme spalding;",
+                f"{OURS} programme spalding;" + for_other_functions(foam, "kappa 0.38;"),
                 f'{OURS} programme rough; programmeFiles ("<case>/spalding.h5" "a rough.h5");'
-                "fields { reynolds Re; distance yPlus; }",
+                "fields { reynolds Re; distance yPlus; }" + for_other_functions(foam, "E 5;"),
             ],
             "stock": [f"{CONVERGED} kappa 0.38;", f"{CONVERGED} E 5;"],
         }.items()

@@ -43,10 +43,11 @@ class Flame(Case):
 
     def make_turbulent(self, model):
         self.amend("constant/combustionProperties", model)
-        self.amend("constant/turbulenceProperties", "simulationType RAS; RAS {RASModel kEpsilon;}")
+        turbulence = "simulationType RAS; RAS { RASModel kEpsilon; turbulence on; }"
+        self.amend("constant/turbulenceProperties", turbulence)
         for name, units, value in ("k", "2 -2", 3), ("epsilon", "2 -3", 1e5), ("nut", "2 -1", 0):
             (self.folder / "0" / name).write_text(
-                f"FoamFile {{ format ascii; class volScalarField; object {name}; }}\n"
+                f"FoamFile {{ version 2.0; format ascii; class volScalarField; object {name}; }}\n"
                 f"dimensions [0 {units} 0 0 0 0]; internalField uniform {value};\n"
                 'boundaryField { ".*" { type zeroGradient; } frontAndBack { type empty; } }\n'
             )

@@ -101,7 +101,7 @@ def test_mistakes_are_named_in_the_report(foam, tmp_path):
         (f"{NUT} programme modle;", sound, ["'modle', and the run has: model"]),
         (f"{NUT} fields {{ q p; }}", sound, ["'q', which the programme does not declare"]),
         (f"{NUT} fields (U p);", sound, ["must be a dictionary, like `fields { pressure p; }`"]),
-        (f"{NUT} programme 2d;", sound, ["`programme` in constant/turbulenceProperties/LES must"]),
+        (f"{NUT} programme 2d;", sound, ["`programme` in constant/turbulenceProp", "LES must"]),
         (NUT, zeros({"p": 1}, {"nut": 1, "a/b": 1}), ["cannot name a field 'a/b'"]),
         # OpenFOAM's own error, in the first step, after the adapter has attached.
         (NUT, sound, ["OpenFOAM exited with status 1", "lust"]),

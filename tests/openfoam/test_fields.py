@@ -71,12 +71,12 @@ def test_coefficients_vary_by_cell_and_one_may_be_left_out(foam, tmp_path):
     case.function(f"{WRITE} (delta Ce);", "kept")
     case.function(
         "type turbulenceFields; libs (fieldFunctionObjects); writeControl writeTime;"
-        "fields (epsilon); prefix les;"
+        "fields (epsilon);"
     )
     case.solve(Programme("ck", lambda delta: 30 * delta, {"delta": 1}, {"c": 1}))
     k, delta = case.cells("k"), case.cells("delta")
     assert distance(case.cells("nut"), 30 * delta * delta * np.sqrt(k)) < 1e-14
-    assert distance(case.cells("les:epsilon"), 0.8 * k**1.5 / delta) < 1e-14
+    assert distance(case.cells("turbulenceProperties:epsilon"), 0.8 * k**1.5 / delta) < 1e-14
 
 
 def test_refining_the_mesh_starts_a_generation(foam, tmp_path):
@@ -92,9 +92,8 @@ def test_refining_the_mesh_starts_a_generation(foam, tmp_path):
     def refined(name, les):
         tutorial = "multiphase/interFoam/laminar/damBreakWithObstacle"
         case = Case(foam, tmp_path / name, les, steps=5, tutorial=tutorial)
-        case.amend(
-            "constant/turbulenceProperties", "simulationType LES; LES { delta cubeRootVol; }"
-        )
+        turbulence = "simulationType LES; LES { delta cubeRootVol; turbulence on; }"
+        case.amend("constant/turbulenceProperties", turbulence)
         case.amend("constant/dynamicMeshDict", "refineInterval 3; maxRefinement 1;")
         case.amend("system/controlDict", "adjustTimeStep no; writeInterval 1;")
         case.utility("setFields")

@@ -131,6 +131,11 @@ def openfoam():
 
 
 @set_up
+def openfoam_rans():
+    save_network("network.onnx", 11, 6)
+
+
+@set_up
 def openfoam_wall():
     save_network("wall.onnx", 3, 1)
 

@@ -6,6 +6,11 @@ from collections.abc import Callable
 _LONGEST_LAP = 0.25  # as in native/common/wait.h
 
 
+def idle_pause(running_seconds: float, shortest: float) -> float:
+    """Between two looks at a job that runs well. Each takes a core from the solver for a moment."""
+    return min(max(running_seconds / 25, shortest), 0.8 * _LONGEST_LAP)
+
+
 class Stopwatch:
     """Read it several times a second: a longer gap means that this process was stopped.
 

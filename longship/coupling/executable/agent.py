@@ -35,7 +35,7 @@ from longship.coupling.state_queries import query_local_host
 from longship.errors import LongshipError, PeerFailure, PlanError, describe
 from longship.launch import signals
 from longship.launch.children import IN_HOST, fill_standard_descriptors
-from longship.launch.stopwatch import Stopwatch
+from longship.launch.stopwatch import Stopwatch, idle_pause
 from longship.launch.termination import kill
 from longship.launch.threads import Poll
 from longship.plan.orders import HostOrder, HostPlace, HostReady, SlotPlan
@@ -252,7 +252,7 @@ class _SolverAgent:
     def _run(self, hosts: Hosts) -> None:
         server, began = self._server, time.monotonic()
         while not all(each.has_detached for each in server.attached.values()):
-            self._poll(_IDLE_POLL)
+            self._poll(idle_pause(time.monotonic() - began, _IDLE_POLL))
             self._updating.advance(server)
             if not self._stop_at and self._is_asked_to_stop():
                 self._set_stop_at(DECIDING)

@@ -18,6 +18,7 @@ from longship.launch.mpi_library import MpiLibrary
 from longship.launch.processes import cause_of_exit, wait_status_of
 from longship.launch.rank_script import SHELL, first_failed_rank, write_rank_script
 from longship.launch.signals import CANCELLING, cancelled_by
+from longship.launch.stopwatch import idle_pause
 from longship.launch.termination import kill_group, kill_group_on_close, start_child
 from longship.launch.threads import Call, Poll
 from longship.records.job_status import JobStatus
@@ -79,6 +80,7 @@ class Solver:
 
     def _first_cause(self, signals: list[int], grace: float) -> Cause | None:
         ending, ended_at, is_swept = Poll(self._ending), math.inf, False
+        began = time.monotonic()
         while True:
             while signals:
                 if (number := signals.pop(0)) in CANCELLING:
@@ -91,7 +93,8 @@ class Solver:
             if not is_swept and time.monotonic() > ended_at + grace + _DETACH_SECONDS:
                 is_swept = True  # the folder hangs, and the solver may have left processes
                 kill_group(self._process.pid)
-            time.sleep(_POLL_SECONDS)
+            running = time.monotonic() - began if ended_at == math.inf else 0
+            time.sleep(idle_pause(running, _POLL_SECONDS))
 
     def _ending(self) -> tuple[Cause | None] | None:
         """None while the solver runs and all is well."""

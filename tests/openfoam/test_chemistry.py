@@ -347,6 +347,6 @@ def test_the_benchmark_gives_the_ratios_and_the_error(foam, tmp_path):
     for part in "chemistry", "whole step":
         ratio = seconds[f"stock: {part}"] / seconds[f"Longship: {part}"]
         assert figures[f"{part}: stock over learned"] == ratio
-    learned, stock = (values(tmp_path / case / "0.1018/T") for case in ("Longship", "stock"))
+    learned, stock = (values(tmp_path / case / "0.4018/T") for case in ("Longship", "stock"))
     assert 0 < figures["worst error of T, learned"] == np.abs(learned - stock).max() < 30
     assert figures["reacting cells that were declined"] < 50

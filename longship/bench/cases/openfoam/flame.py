@@ -21,7 +21,8 @@ from longship.plan.programme import Programme
 from longship.records.samples import read_samples
 
 TUTORIAL = "combustion/reactingFoam/laminar/counterFlowFlame2D"
-_LIT_SECONDS, _STEP_SECONDS = 0.1, 3e-4  # the step is about what the tutorial's maxCo gives
+# The flame is nearly steady by then. The step is about what the tutorial's maxCo gives.
+_LIT_SECONDS, _STEP_SECONDS = 0.4, 3e-4
 _COUPLED = "chemistryType { method longshipChemistry; }"
 # Skipping cold cells changes the flame by under 0.01 K. ISAT at 1e-4 is no faster than no table.
 _SKIP_COLD = "Treact 600;"

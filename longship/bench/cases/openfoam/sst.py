@@ -82,8 +82,8 @@ def tensor_basis(path: Path) -> Programme:
     for name, indices in {"four_tensors": [-1, 4, 3, 3], "both": [1, 2]}.items():
         model.graph.initializer.append(numpy_helper.from_array(np.array(indices), name))
     onnx.save(model, path)
-    inputs = {"gradU": 9, "k": 1, "omega": 1}
-    return Programme("tensor_basis", path, inputs, {"anisotropy": 9}, backend="fused")
+    fields = {"gradU": 9, "k": 1, "omega": 1}
+    return Programme("tensor_basis", path, fields, {"anisotropy": 9}, backend="fused")
 
 
 def measure(foam: Installation, folder: Path, libs: str, rounds: int) -> Result:

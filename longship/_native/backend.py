@@ -20,6 +20,7 @@ class TensorType(NamedTuple):
     per_row: bool = True  # else it holds uniform fields, once for the whole request
     shape: tuple[int, ...] | None = None  # of one row, if that is not (width,)
     half_type: str | None = None  # "float16" or "bfloat16", if the model narrows an input to that
+    length: str | None = None  # if it has an entry for each of these, and not for each row
 
 
 def text_of(characters: Any) -> str:
@@ -40,6 +41,7 @@ class NativeBackend:
         self.struct = struct
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
+        self.grid_axes: tuple[int, ...] = ()  # the numbers of axes that a block may have
         self._keep = keep
         self._model = ffi.gc(struct.model, struct.destroy) if struct.destroy else None
 

@@ -1,5 +1,6 @@
 """The tensors that a programme's requests carry."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from longship._native._core import ffi, lib
@@ -12,18 +13,38 @@ class Signature(NamedTuple):
     inputs: tuple[TensorType, ...]
     outputs: tuple[TensorType, ...]
     alignment: int = 0
+    halo: int = 0
+    grid_axes: tuple[int, ...] = ()  # empty unless the programme has a halo
+
+    @property
+    def lengths(self) -> list[str]:
+        return length_names(self.inputs + self.outputs)
 
     def for_c(self) -> dict[str, Any]:
+        each_input = lib.LS_WHOLE_BLOCK if self.grid_axes else lib.LS_PER_ROW
         return {
             "hash": self.contract_hash,
             "input_count": len(self.inputs),
             "output_count": len(self.outputs),
             "tensors": [
-                (code_of(t.dtype), t.width, lib.LS_PER_ROW if t.per_row else lib.LS_ONCE)
-                for t in self.inputs + self.outputs
+                *(self._tensor(tensor, each_input) for tensor in self.inputs),
+                *(self._tensor(tensor, lib.LS_PER_ROW) for tensor in self.outputs),
             ],
             "alignment": self.alignment,
+            "grid_axes": sum(1 << axes for axes in self.grid_axes),
+            "halo": self.halo,
         }
+
+    def _tensor(self, tensor: TensorType, per_row: int) -> tuple[int, int, int]:
+        entries = per_row if tensor.per_row else lib.LS_ONCE
+        if tensor.length:
+            entries = lib.LS_OWN_LENGTH + self.lengths.index(tensor.length)
+        return code_of(tensor.dtype), tensor.width, entries
+
+
+def length_names(tensors: Iterable[TensorType]) -> list[str]:
+    """Of a backend's inputs and then its outputs, in the order of a request's `lengths`."""
+    return list(dict.fromkeys(tensor.length for tensor in tensors if tensor.length))
 
 
 def numbers_of(struct: Any) -> dict[str, int]:

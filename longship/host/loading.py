@@ -78,7 +78,12 @@ def _load(programme: ProgrammeSpec, rebuild: Rebuild) -> Loaded:
     warnings = (*model.warnings, *subsets) if model.mixes_rows else model.warnings
     backend = model.backend
     signature = Signature(
-        contract_hash(programme), backend.inputs, backend.outputs, backend.struct.alignment
+        contract_hash(programme),
+        backend.inputs,
+        backend.outputs,
+        backend.struct.alignment,
+        programme.halo or 0,
+        backend.grid_axes,
     )
     # The program holds a second copy of the weights.
     model = replace(model, program=None, warnings=warnings)

@@ -38,6 +38,7 @@ class Field:
     dtype: str | None = None
     uniform: bool = False
     valid: tuple[Any, Any] | None = None
+    length: str | None = None
     _shape: tuple[int, ...] | None = None  # None if only a width was declared
 
     def __init__(
@@ -49,6 +50,7 @@ class Field:
         dtype: Any = None,
         uniform: bool = False,
         valid: tuple[Any, Any] | None = None,
+        length: str | None = None,
         _shape: tuple[int, ...] | None = None,  # dataclasses.replace passes it
     ) -> None:
         shape, total = _checked_shape(width)
@@ -61,6 +63,7 @@ class Field:
             scale=None if scale is None else as_scale(scale, shape),
             dtype=None if dtype is None else _checked_dtype(dtype),
             uniform=bool(uniform),
+            length=length,
             _shape=shape,
         )
         self._steps()

@@ -66,6 +66,7 @@ class ProgrammeSpec:
     audit: float = 0.0
     record: Record | None = None
     learn: Learner | None = None
+    halo: int | None = None
 
     def __init__(
         self,
@@ -82,6 +83,7 @@ class ProgrammeSpec:
         audit: float = 0.0,
         record: Record | None = None,
         learn: Learner | None = None,
+        halo: int | None = None,
     ) -> None:
         _check_name(name, "a programme's name")
         if isinstance(model, str | os.PathLike):
@@ -114,6 +116,8 @@ class ProgrammeSpec:
             fallback=MappingProxyType(fills),
             capabilities=capabilities,
         )
+        if halo is not None:
+            vars(self).update(halo=halo)
         with prefixed(name):
             self._set_trust(exact, audit, record, learn)
 

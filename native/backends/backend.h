@@ -28,6 +28,7 @@ typedef struct {
     /* If 0, the workspace is as this backend left it after a batch of as many rows. Only a backend
      * that recreates its workspace is told so. */
     int fresh_workspace;
+    uint64_t piece; /* for a backend that counts pieces */
 } ls_batch;
 
 typedef struct {
@@ -37,6 +38,9 @@ typedef struct {
 
     /* Requests are cut at multiples of this, whoever takes the tiles. 0 keeps them whole. */
     uint64_t tile_rows;
+    /* If not NULL, the backend cuts a request itself. Each call then gets all of it, with the
+     * number of a piece, and tile_rows is the size of the largest. */
+    uint64_t (*count_pieces)(const void *model, const ls_identity *request);
     uint64_t fewest_tiles; /* if not 0, a short request gets shorter tiles, to have so many */
     uint64_t workspace_bytes, workspace_bytes_per_row;
     /* Of every tensor in a batch, or 0 for its element's. A power of two, up to LS_MAX_ALIGNMENT,

@@ -44,6 +44,19 @@ static bool succeeded(const ort_api *api, ort_status *status, char *message) {
 /* Needs `api` and `message` in scope. */
 #define CALL(function, ...) succeeded(api, api->function(__VA_ARGS__), message)
 
+/* Also gives the number of elements. */
+static ls_ort_shape shape_in(const ls_batch *batch, const ls_ort_tensor *tensor, size_t *elements) {
+    ls_ort_shape shape = tensor->shape;
+    *elements = 1;
+    for (int64_t *axis = shape.lengths; axis < shape.lengths + shape.rank; axis++) {
+        int64_t index = LS_ORT_LENGTH - *axis;
+        if (*axis == LS_ORT_ROWS) *axis = (int64_t)batch->rows;
+        if (index >= 0) *axis = (int64_t)batch->request->lengths[index] - tensor->shrink[index];
+        *elements *= (size_t)*axis;
+    }
+    return shape;
+}
+
 static bool wrap_inputs(const ort_model *model, ort_span span, ort_value **values) {
     const ort_api *api = model->api;
     char *message = span.batch->message;
@@ -51,7 +64,10 @@ static bool wrap_inputs(const ort_model *model, ort_span span, ort_value **value
         ls_ort_tensor tensor = model->graph->inputs[i];
         char *data = (char *)span.batch->inputs[i];
         size_t bytes = tensor.width * tensor.element_bytes;
-        if (tensor.per_row) {
+        if (tensor.follows_request) {
+            tensor.shape = shape_in(span.batch, &tensor, &bytes);
+            bytes *= tensor.element_bytes;
+        } else if (tensor.per_row) {
             tensor.shape.lengths[0] = (int64_t)span.rows;
             data += span.first * bytes;
             bytes *= span.rows;
@@ -123,6 +139,31 @@ static void copy_rows(char *to, const char *from, const ls_ort_tensor *tensor, u
             memcpy(to + row * row_bytes + part * inner, from, inner);
 }
 
+static ls_ort_shape long_axes(ls_ort_shape shape) {
+    ls_ort_shape kept = {0};
+    for (size_t axis = 0; axis < shape.rank; axis++)
+        if (shape.lengths[axis] != 1) kept.lengths[kept.rank++] = shape.lengths[axis];
+    return kept;
+}
+
+static ls_batch_status copy_whole(const ls_batch *batch, const ls_ort_tensor *tensor,
+                                  const ort_answer *answer, void *to) {
+    size_t elements;
+    ls_ort_shape shape = shape_in(batch, tensor, &elements);
+    ls_ort_shape ours = long_axes(shape), theirs = long_axes(answer->shape);
+    if (!memcmp(&ours, &theirs, sizeof ours)) {
+        if (elements) memcpy(to, answer->data, elements * tensor->element_bytes);
+        return LS_EVALUATED;
+    }
+    char given[LS_ORT_MAX_RANK * 24] = "", wanted[LS_ORT_MAX_RANK * 24] = "";
+    print_shape(given, sizeof given, &answer->shape);
+    print_shape(wanted, sizeof wanted, &shape);
+    snprintf(batch->message, LS_MESSAGE_BYTES,
+             "the model's output '%s' has shape (%.160s), not (%.160s)", tensor->name, given,
+             wanted);
+    return LS_ANSWER_UNFIT;
+}
+
 static ls_batch_status copy_output(const ort_model *model, ort_span span, size_t index,
                                    const ort_answer *answer) {
     const ls_ort_tensor *tensor = &model->graph->outputs[index];
@@ -132,6 +173,8 @@ static ls_batch_status copy_output(const ort_model *model, ort_span span, size_t
                  answer->type, 8 * tensor->element_bytes);
         return LS_ANSWER_UNFIT;
     }
+    if (tensor->follows_request)
+        return copy_whole(span.batch, tensor, answer, span.batch->outputs[index]);
     if (answer->elements != span.rows * tensor->width ||
         !(model->graph->proven || holds_rows(answer, tensor, span.rows))) {
         explain_shape(answer, tensor, span);

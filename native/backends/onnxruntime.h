@@ -5,6 +5,9 @@
 
 enum { LS_ORT_MAX_RANK = 16 };
 
+/* In a shape that follows the request: its rows, or LS_ORT_LENGTH - i for its `lengths[i]`. */
+enum { LS_ORT_ROWS = -1, LS_ORT_LENGTH = -2 };
+
 typedef struct {
     size_t rank;
     int64_t lengths[LS_ORT_MAX_RANK];
@@ -20,6 +23,10 @@ typedef struct {
     ls_ort_shape shape;
     int per_row;
     uint64_t outer; /* of an output: the product of the axes before that of the rows */
+    /* `shape` is all of the tensor's, and follows the request. An output must have it, but for
+     * axes of 1, with `shrink` less along each axis that is one of the request's lengths. */
+    int follows_request;
+    int64_t shrink[LS_MAX_LENGTHS];
 } ls_ort_tensor;
 
 typedef struct {

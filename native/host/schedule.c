@@ -22,10 +22,13 @@ static void set_listed(ls_host *host, ls_connection *job, bool listed) {
 }
 
 void ls_open_job(ls_host *host, ls_connection *job) {
+    const ls_backend *backend = &job->model->backend;
     uint64_t rows = job->request.rows;
     job->phase = LS_IN_PROGRESS;
     job->ticket = host->tickets++;
-    job->tile_count = rows ? (rows + job->tile_rows - 1) / job->tile_rows : 0;
+    job->tile_count = !rows                   ? 0
+                      : backend->count_pieces ? backend->count_pieces(backend->model, &job->request)
+                                              : (rows + job->tile_rows - 1) / job->tile_rows;
     atomic_store_explicit(&job->next_tile, 0, memory_order_relaxed);
     job->outcome = LS_OUTCOME_EVALUATED;
     job->usage = (ls_usage){0};

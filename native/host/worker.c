@@ -14,6 +14,8 @@ typedef struct {
     ls_extremes extremes;
 } tile_result;
 
+static const ls_extremes ANY_VALUES = {INT32_MAX, UINT32_MAX};
+
 static void add_usage(ls_usage *total, ls_usage part) {
     total->retries += part.retries;
     if (part.device_bytes > total->device_bytes) total->device_bytes = part.device_bytes;
@@ -52,6 +54,7 @@ static void run_tile(ls_worker *worker, uint64_t tile, tile_result *done, char *
     const ls_signature *signature = &job->programme->spec.signature;
     uint64_t first = tile * job->tile_rows, left = job->request.rows - first;
     uint64_t rows = left < job->tile_rows ? left : job->tile_rows;
+    if (backend->count_pieces) first = 0, rows = job->request.rows;
     void *tensors[2 * LS_MAX_TENSORS];
     for (uint32_t i = 0; i < signature->input_count + signature->output_count; i++) {
         ls_tensor tensor = signature->tensors[i];
@@ -68,14 +71,17 @@ static void run_tile(ls_worker *worker, uint64_t tile, tile_result *done, char *
                       .message = message,
                       .usage = &usage,
                       .threads = backend->owns_threads ? worker->host->cpu_count : 1,
-                      .fresh_workspace = prepare_workspace(worker, rows)};
+                      .fresh_workspace = prepare_workspace(worker, rows),
+                      .piece = tile};
     message[0] = '\0';
     done->status = backend->evaluate(backend->model, &batch);
     for (uint32_t i = 0; i < signature->output_count; i++) {
         ls_tensor tensor = signature->tensors[signature->input_count + i];
-        uint64_t entries = tensor.length == LS_PER_ROW ? rows : 0;
-        if (tensor.dtype == LS_FLOAT32)
-            add_extremes(&done->extremes, extremes_of(batch.outputs[i], entries * tensor.width));
+        if (tensor.dtype != LS_FLOAT32) continue;
+        bool is_contiguous = tensor.length == LS_PER_ROW && !backend->count_pieces;
+        add_extremes(&done->extremes, is_contiguous
+                                          ? extremes_of(batch.outputs[i], rows * tensor.width)
+                                          : ANY_VALUES);
     }
     done->tiles++;
     add_usage(&done->usage, usage);

@@ -41,7 +41,7 @@ def callback_backend(
 
 def _arrays(pointers: Any, tensors: Sequence[TensorType], rows: int) -> list[NDArray[Any]]:
     arrays = []
-    for i, (dtype, width, per_row, shape, _) in enumerate(tensors):
+    for i, (dtype, width, per_row, shape, *_) in enumerate(tensors):
         memory = ffi.buffer(pointers[i], (rows if per_row else 1) * width * dtype.itemsize)
         one_row = (width,) if shape is None else shape
         arrays.append(np.ndarray((rows, *one_row) if per_row else one_row, dtype, memory))

@@ -15,6 +15,9 @@ from longship._native.backend import NativeBackend, TensorType, text_of
 from longship.errors import PeerFailure, PlanError
 
 _LOWEST_VERSION = "1.19"
+# In a shape that follows the request: its rows, or LENGTH - i for its own length number i.
+ROWS: int = lib.LS_ORT_ROWS
+LENGTH: int = lib.LS_ORT_LENGTH
 
 
 class NamedTensor(NamedTuple):
@@ -24,11 +27,14 @@ class NamedTensor(NamedTuple):
     shape: tuple[int, ...]  # without the axis of the rows
     per_row: bool = True
     half_type: str | None = None
+    whole_shape: tuple[int, ...] | None = None  # if all of it follows the request
+    shrink: tuple[int, ...] = ()  # how much shorter an output is, along each of those lengths
+    length: str | None = None
 
     @property
     def type(self) -> TensorType:
         width = math.prod(self.shape)
-        return TensorType(self.dtype, width, self.per_row, self.shape, self.half_type)
+        return TensorType(self.dtype, width, self.per_row, self.shape, self.half_type, self.length)
 
 
 class Workload(NamedTuple):
@@ -65,7 +71,8 @@ class Session(NativeBackend):
             raise PlanError(text_of(message).strip())
         super().__init__(struct, [t.type for t in inputs], [t.type for t in outputs], keep)
         for tensor, entry in zip(outputs, self._outputs, strict=True):
-            entry.shape = _shape([length for length in tensor.shape if length != 1])
+            if tensor.whole_shape is None:
+                entry.shape = _shape([length for length in tensor.shape if length != 1])
 
     def output_shapes(self, inputs: Sequence[NDArray[Any]]) -> list[tuple[int, ...]]:
         """From one run. Every input has rows, and one that is not per_row gives its first."""
@@ -128,6 +135,9 @@ def _described(tensors: Sequence[NamedTensor], keep: list[object]) -> Any:
         entry.type, entry.element_bytes = tensor.onnx_type, tensor.dtype.itemsize
         entry.width, entry.per_row, entry.outer = tensor.type.width, tensor.per_row, 1
         entry.shape = _shape([0, *tensor.shape] if tensor.per_row else tensor.shape)
+        if tensor.whole_shape is not None:
+            entry.follows_request, entry.shape = True, _shape(tensor.whole_shape)
+            entry.shrink[0 : len(tensor.shrink)] = tensor.shrink
         keep.append(name)
     keep.append(described)
     return described

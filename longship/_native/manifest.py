@@ -7,7 +7,7 @@ from longship._native._core import ffi
 from longship._native.port_spec import PortSpec, spec_for_c
 
 # What a library of this version says of itself when it attaches.
-LIBRARY_VERSION = f"6 {ffi.sizeof('ls_port_spec')}"
+LIBRARY_VERSION = f"7 {ffi.sizeof('ls_port_spec')}"
 
 
 def manifest_of(specs: Sequence[PortSpec]) -> bytes:

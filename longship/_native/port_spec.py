@@ -22,6 +22,7 @@ class FieldSpec(NamedTuple):
     half_type: str | None  # of its tensor
     sources: tuple[str, ...] = ()  # of a Jacobian: its output, and then its inputs
     valid: tuple[Any, Any] | None = None
+    length: str = ""
 
 
 class RuleSpec(NamedTuple):
@@ -120,6 +121,7 @@ def _field(field: FieldSpec, spec: PortSpec, keep: list[Any]) -> dict[str, Any]:
         "shape": field.shape,
         "source_count": len(sources),
         "sources": sources,
+        "length": field.length.encode(),
     }
 
 

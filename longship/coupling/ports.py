@@ -23,6 +23,8 @@ def port_spec(options: Options, endpoint: Endpoint, programme: ProgrammeSpec) ->
         capture_bytes=options.capture_limit // 2,
         audit=programme.audit,
     )
+    if programme._sees_neighbours:  # `active` changes no answer, and a capture holds only rows
+        spec = spec._replace(mixes_rows="", capture_bytes=0)
     if endpoint.exact and programme.exact:
         inputs, outputs = endpoint.exact.contract.place(programme.exact)
         outputs = [_within(each, programme.outputs[each.name].bounds) for each in outputs]

@@ -75,7 +75,8 @@ def _load(programme: ProgrammeSpec, rebuild: Rebuild) -> Loaded:
         "an input's valid=": any(field.valid for field in programme.inputs.values()),
     }
     subsets = [subset_warning(model.mixes_rows, cause) for cause, has in causes.items() if has]
-    warnings = (*model.warnings, *subsets) if model.mixes_rows else model.warnings
+    is_changed = model.mixes_rows and not programme._sees_neighbours
+    warnings = (*model.warnings, *subsets) if is_changed else model.warnings
     backend = model.backend
     signature = Signature(
         contract_hash(programme),

@@ -32,6 +32,18 @@ class Running:
             self.processes.close()
 
 
+def _in_words(contract: Contract) -> str:
+    signature = contract.signature
+    joined = contract.input_fields + contract.output_fields
+    tensors = ", ".join(
+        f"{tensor.dtype} ({', '.join(names)}){'' if tensor.per_row else ' once'}"
+        for tensor, names in zip(signature.inputs + signature.outputs, joined, strict=True)
+    )
+    return f"the tensors {tensors}" + f" aligned to {signature.alignment}" * bool(
+        signature.alignment
+    )
+
+
 class ServedProgramme:
     """Only one thread changes its versions."""
 
@@ -115,14 +127,31 @@ class ServedProgramme:
         warnings = {
             self._conversion(a.name, tensors[0][a.tensor], tensors[1][b.tensor]) for a, b in pairs
         }
-        if loaded.model.mixes_rows and not self.launched.model.mixes_rows:
+        if self.programme._sees_neighbours:
+            self._check_same_tensors(sent, own)
+        elif loaded.model.mixes_rows and not self.launched.model.mixes_rows:
             warnings.add(f"active= now changes its answers, because {loaded.model.mixes_rows}.")
         running = self._run(loaded)
         backend = running.model.backend
-        if own.layout != sent.layout:
+        if own.layout != sent.layout and not self.programme._sees_neighbours:
             backend = adapted(backend, (sent.signature, own.signature), pairs)
         said = (*loaded.model.warnings, *sorted(warnings - {""}))
         return replace(running, model=replace(running.model, backend=backend, warnings=said))
+
+    def _check_same_tensors(self, sent: Contract, own: Contract) -> None:
+        """The adapter converts rows, and so cannot serve a model that sees its neighbours."""
+        axes = sent.signature.grid_axes
+        if lost := sorted(set(axes) - set(own.signature.grid_axes)):
+            raise PlanError(
+                f"{self.name}: the ranks may send blocks with {lost[0]} axes, for the launched "
+                "model, and the new one takes none. Launch with a model of its kind."
+            )
+        if replace(own, signature=own.signature._replace(grid_axes=axes)).layout != sent.layout:
+            raise PlanError(
+                f"{self.name}: the ranks send {_in_words(sent)}, for the launched model, and the "
+                f"new one has {_in_words(own)}. With halo= or length= these must be the same. "
+                "Convert the new model, or launch with one like it."
+            )
 
     def _conversion(self, field: str, sent: TensorType, own: TensorType) -> str:
         """A warning, or "". Raises PlanError if the ranks' type will not do for the model."""

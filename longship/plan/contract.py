@@ -25,6 +25,8 @@ def fingerprint(programme: ProgrammeSpec) -> str:
     if programme.exact or programme.record:
         declared += (programme.exact and fingerprint(programme.exact), programme.audit)
         declared += (programme.record,)
+    if programme.halo is not None:
+        declared += ("halo", programme.halo)
     return hashlib.sha256(repr(declared).encode()).hexdigest()
 
 
@@ -74,6 +76,7 @@ class Contract:
                     tensors[tensor].half_type,
                     (jacobian.of, *jacobian.wrt) if jacobian else (),
                     field.valid,
+                    field.length or "",
                 )
                 column += field.width
         return [placed[name] for name in fields]

@@ -1,7 +1,7 @@
 """One input or output of a programme."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, fields
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from longship.plan.scale import Step, as_scale, per_component, run_steps
 from longship.plan.transport import Transport
 
 MAX_WIDTH = 1 << 20
+MAX_NAME_BYTES = 127
 MAX_RANK = 8  # of one cell's value
 
 
@@ -26,6 +27,9 @@ class Field:
 
     An input may have a `dtype`, which is the type that the model gets, and may be `uniform`: one
     value for all cells.
+
+    With a `length`, such as "edges", it has entries in place of cells: as many as every other field
+    that gives the same name.
     """
 
     transport: ClassVar[type[Transport]] = Transport
@@ -38,7 +42,7 @@ class Field:
     dtype: str | None = None
     uniform: bool = False
     valid: tuple[Any, Any] | None = None
-    length: str | None = None
+    length: str | None = field(default=None, repr=False)
     _shape: tuple[int, ...] | None = None  # None if only a width was declared
 
     def __init__(
@@ -63,7 +67,6 @@ class Field:
             scale=None if scale is None else as_scale(scale, shape),
             dtype=None if dtype is None else _checked_dtype(dtype),
             uniform=bool(uniform),
-            length=length,
             _shape=shape,
         )
         self._steps()
@@ -71,6 +74,26 @@ class Field:
             bounds=self._checked_limits(bounds, "bounds", "bound"),
             valid=self._checked_limits(valid, "valid", "end of valid"),
         )
+        if length is not None:  # else it is not kept, so that a pickle is as it was without it
+            self._check_length(length)
+            vars(self).update(length=str(length))
+
+    def __repr__(self) -> str:
+        """Fingerprints hold it, so it has `length` only where that is used."""
+        shown = (each.name for each in fields(self) if each.repr or self.length)
+        listed = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+        return f"{type(self).__qualname__}({listed})"
+
+    def _check_length(self, length: object) -> None:
+        check_name(length, 'length is a name, such as "edges". It')
+        if self.uniform:
+            raise PlanError(
+                "a uniform field is one value, and cannot have a length. Leave out one of the two."
+            )
+        if self.valid:
+            raise PlanError(
+                "valid= declines cells, and a field with a length has none. Use bounds= for it."
+            )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -95,6 +118,13 @@ class Field:
 
     def _steps(self) -> list[Step]:
         return list(self.scale._steps(self.width)) if self.scale else []
+
+
+def check_name(name: object, what: str) -> None:
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise PlanError(f"{what} must be printable text and not empty, not {name!r}")
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise PlanError(f"{what} may have at most {MAX_NAME_BYTES} bytes: shorten {name[:40]!r}...")
 
 
 def _checked_shape(given: Any) -> tuple[tuple[int, ...] | None, int]:

@@ -16,6 +16,9 @@ class Programme(ProgrammeSpec):
     `exact` is a programme that answers the cells which a `valid` range declines, and `audit` is the
     share of the others on which it measures the model's error. `record` keeps a sample of its
     answers, and `learn` trains new versions of the model on them.
+
+    With a `halo`, each array is a block of a structured grid with that many ghost cells on every
+    side. The model takes `(1, channels, *grid)`, and only the inner cells are written.
     """
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -15,7 +15,7 @@ from typing import Any, Self
 from longship.errors import PlanError, prefixed
 from longship.plan.bypass import Bypass, Fills, checked_fills, checked_rules
 from longship.plan.capabilities import Capabilities
-from longship.plan.field import Field
+from longship.plan.field import MAX_NAME_BYTES, Field, check_name
 from longship.plan.jacobian import (
     MAX_JACOBIANS,
     Jacobian,
@@ -25,9 +25,11 @@ from longship.plan.jacobian import (
 )
 from longship.plan.learning import Learner, Record
 from longship.plan.learning.checks import check_exact_fields, check_learning, checked_audit
+from longship.plan.neighbours import checked_halo, refuse_what_needs_rows
+from longship.plan.neighbours.lengths import check_lengths, check_rules
+from longship.plan.stateful import StatefulEngineBackend, TransactionalEngine
 from longship.plan.transport import Transport
 
-MAX_NAME_BYTES = 127
 MAX_FIELDS = 1024
 Declared = int | tuple[int, ...] | Field
 BESIDE_MODEL = "exact", "audit", "record", "learn"
@@ -85,7 +87,7 @@ class ProgrammeSpec:
         learn: Learner | None = None,
         halo: int | None = None,
     ) -> None:
-        _check_name(name, "a programme's name")
+        check_name(name, "a programme's name")
         if isinstance(model, str | os.PathLike):
             # The host may start after the solver has changed its folder.
             model = Path(os.path.expanduser(model)).absolute()
@@ -99,7 +101,7 @@ class ProgrammeSpec:
         written = _checked_outputs(name, predicted, read)
         widths = {field: declared.width for field, declared in {**read, **written}.items()}
         for field, transport in transports.items():
-            _check_name(field, f"{name}: an output's name")
+            check_name(field, f"{name}: an output's name")
             transport.check(name, field, widths, written)
         with prefixed(name):
             rules = checked_rules(bypass, read, written)
@@ -116,10 +118,33 @@ class ProgrammeSpec:
             fallback=MappingProxyType(fills),
             capabilities=capabilities,
         )
-        if halo is not None:
-            vars(self).update(halo=halo)
         with prefixed(name):
+            if halo is not None:
+                vars(self).update(halo=checked_halo(halo))
+            if self._sees_neighbours:
+                self._check_neighbours(learns=bool(record or learn))
             self._set_trust(exact, audit, record, learn)
+
+    def _check_neighbours(self, *, learns: bool) -> None:
+        if self._has_lengths:
+            if self.halo is not None:
+                raise PlanError(
+                    "halo= is for a structured grid, which is cut into pieces, and length= for a "
+                    "model that sees a request whole. Leave out one of the two."
+                )
+            check_lengths(self.inputs, self.outputs)
+            check_rules(self.inputs, self.outputs, self.bypass, self.fallback)
+        uses = {
+            "a Jacobian": self._jacobians,
+            "a model with state": isinstance(
+                self._model, StatefulEngineBackend | TransactionalEngine
+            ),
+            "a transported field": self._transports,
+            "record= or learn=": learns,
+            "processes": self.capabilities and self.capabilities.processes,
+            "preferred_batch": self.capabilities and self.capabilities.preferred_batch,
+        }
+        refuse_what_needs_rows("length=" if self._has_lengths else "halo=", uses)
 
     def _set_trust(self, exact: Any, audit: Any, record: Any, learn: Any) -> None:
         if not isinstance(exact, ProgrammeSpec | None):
@@ -127,6 +152,11 @@ class ProgrammeSpec:
                 f"exact must be a Programme over some of the same fields, not {exact!r}"
             )
         if exact:
+            if exact._sees_neighbours:
+                raise PlanError(
+                    "exact is given only the declined cells, without their neighbours, and cannot "
+                    "have halo= or length=. Pass status=, and compute those cells in the solver."
+                )
             if extra := exact._extras():
                 raise PlanError(
                     f"exact answers every cell that it is given, and cannot have {extra[0]}. Leave "
@@ -154,6 +184,15 @@ class ProgrammeSpec:
     def _declines(self) -> bool:
         fields = *self.inputs.values(), *self.outputs.values()
         return bool(self.exact) or any(field.valid for field in fields)
+
+    @property
+    def _has_lengths(self) -> bool:
+        return any(field.length for field in (*self.inputs.values(), *self.outputs.values()))
+
+    @property
+    def _sees_neighbours(self) -> bool:
+        """Its requests hold every cell, whichever of them are to be written."""
+        return self.halo is not None or self._has_lengths
 
     @property
     def _exact_service(self) -> "ProgrammeSpec | None":
@@ -227,13 +266,6 @@ def _checked_outputs(
     return _checked_fields(programme, "output", fields)
 
 
-def _check_name(name: object, what: str) -> None:
-    if not isinstance(name, str) or not name or not name.isprintable():
-        raise PlanError(f"{what} must be printable text and not empty, not {name!r}")
-    if len(name.encode()) > MAX_NAME_BYTES:
-        raise PlanError(f"{what} may have at most {MAX_NAME_BYTES} bytes: shorten {name[:40]!r}...")
-
-
 def _checked_fields(
     programme: str, role: str, declared: Mapping[str, Declared]
 ) -> Mapping[str, Field]:
@@ -246,7 +278,7 @@ def _checked_fields(
         raise PlanError(f"{programme}: at most {MAX_FIELDS} {role}s. Join some into wider fields.")
     checked = {}
     for name, field in declared.items():
-        _check_name(name, f"{programme}: an {role}'s name")
+        check_name(name, f"{programme}: an {role}'s name")
         with prefixed(f"{programme}: {role} '{name}'"):
             if role == "input" and jacobian_in(field):
                 raise PlanError("only an output may be a Jacobian. Declare its shape instead.")

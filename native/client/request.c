@@ -108,6 +108,11 @@ ls_status ls_request_lay_out(ls_request *request, ls_rows rows) {
     ls_transfer *transfer = &request->transfer;
     transfer->rows = rows;
     transfer->identity.rows = (uint64_t)rows.count;
+    if (request->port->schema.sends_all_cells) {
+        transfer->identity.rows = (uint64_t)transfer->binding->cells;
+        memcpy(transfer->identity.lengths, transfer->binding->lengths,
+               sizeof transfer->identity.lengths);
+    }
     if (!ls_lay_out(&request->port->spec.signature, &transfer->identity, &transfer->layout))
         return EXPLAIN(request, LS_BAD_FIELD, "", "%" PRId64 " cells are too many", rows.count);
     transfer->identity.payload_bytes = transfer->layout.total_bytes;
@@ -273,7 +278,7 @@ static void commit(ls_request *request, const ls_reply *reply) {
     if (request->claim.status) ls_commit_status(&request->filling, transfer, &request->status);
     if (request->trust.declined.rows.count) transfer->fallback_count += ls_trust_commit(request);
     atomic_store_explicit(&request->port->version, reply->version, memory_order_relaxed);
-    if (transfer->rows.count)
+    if (transfer->identity.rows)
         atomic_store_explicit(&request->port->committed, transfer->identity.exchange,
                               memory_order_release);
     if (transfer->fallback_count) request->port->fallbacks += (uint64_t)transfer->fallback_count;

@@ -27,9 +27,11 @@ ls_status ls_trust_begin(ls_request *request) {
                                                 request->selection.rows, transfer->block))
         return out_of_memory(request);
     /* A pass of its own over the inputs costs as much as packing them. So unless the last request
-     * had such cells, the packing looks for them, and starts again if it finds one. */
-    bool expects_some = trust->declining.input_count;
-    transfer->checks_valid = request->port->schema.declines_inputs && !expects_some;
+     * had such cells, the packing looks for them, and starts again if it finds one. That will
+     * not do if it packs other cells than the chosen ones. */
+    const ls_schema *schema = &request->port->schema;
+    bool expects_some = trust->declining.input_count || schema->sends_all_cells;
+    transfer->checks_valid = schema->declines_inputs && !expects_some;
     ls_status status = ls_declining_begin(&trust->declining, request->selection.rows, transfer);
     if (status != LS_OK || !expects_some) return status;
     return ls_decline_inputs(&trust->declining, &request->selection, transfer);
@@ -80,6 +82,7 @@ static bool prepare_exact(ls_request *request) {
     exact->transfer.bad_row = -1;
     exact->transfer.identity = request->transfer.identity;
     exact->transfer.identity.contract_hash = port->spec.signature.hash;
+    memset(exact->transfer.identity.lengths, 0, sizeof exact->transfer.identity.lengths);
     return choose_audited(request);
 }
 

@@ -4,6 +4,7 @@
 #include "views/overlap.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 ls_binding *ls_binding_for(const ls_schema *schema) {
     size_t count = ls_field_count(schema);
@@ -15,6 +16,7 @@ ls_binding *ls_binding_for(const ls_schema *schema) {
 }
 
 void ls_binding_destroy(ls_binding *binding) {
+    if (binding) free(binding->block);
     free(binding);
 }
 
@@ -67,20 +69,47 @@ void ls_bind_part(ls_binding *part, const ls_binding *whole) {
     ls_find_groups(part);
 }
 
-static void make_views(ls_binding *binding) {
+static void make_views(ls_binding *binding, int64_t halo) {
     const ls_schema *schema = binding->schema;
     for (uint32_t i = 0; i < ls_field_count(schema); i++) {
         ls_bound_field *bound = &binding->fields[i];
+        if (bound->array.mask) {
+            ls_array mask = bound->array;
+            mask.data = bound->array.mask->data, mask.dtype = LS_BOOL8;
+            for (int axis = 0; axis < mask.rank; axis++)
+                mask.strides[axis] = bound->array.mask->strides[axis];
+            ls_leave_out_halo(&mask, halo);
+            view_field(&bound->mask, &mask, &schema->fields[i], binding->cells);
+        }
+        ls_leave_out_halo(&bound->array, halo);
         view_field(&binding->views[i], &bound->array, &schema->fields[i], binding->cells);
-        if (!bound->array.mask) continue;
-        ls_array mask = bound->array;
-        mask.data = bound->array.mask->data, mask.dtype = LS_BOOL8;
-        for (int axis = 0; axis < mask.rank; axis++)
-            mask.strides[axis] = bound->array.mask->strides[axis];
-        view_field(&bound->mask, &mask, &schema->fields[i], binding->cells);
-        binding->views[i].mask = &bound->mask, bound->array.mask = NULL;
+        if (bound->array.mask) binding->views[i].mask = &bound->mask, bound->array.mask = NULL;
     }
     ls_find_groups(binding);
+}
+
+/* Moves the whole arrays to `block`, and counts the inner cells, which are still to be viewed. */
+static ls_status bind_block(ls_binding *binding, char *message) {
+    const ls_schema *schema = binding->schema;
+    const ls_array *grid = binding->grid;
+    if (!binding->block && !(binding->block = ls_binding_for(schema)))
+        return ls_explain(message, schema, NULL, LS_NO_RESOURCES, "", "memory ran out");
+    ls_binding *block = binding->block;
+    for (uint32_t i = 0; i < ls_field_count(schema); i++) {
+        block->fields[i].array = binding->fields[i].array;
+        if (grid == &binding->fields[i].array) block->grid = &block->fields[i].array;
+    }
+    block->cells = binding->cells;
+    make_views(block, 0);
+    if (!block->cells) return LS_OK;
+    binding->cells = 1;
+    for (int i = 0; i < grid->cell_rank; i++) {
+        int64_t side = grid->shape[grid->cell_axes[grid->is_fortran ? grid->cell_rank - 1 - i : i]];
+        binding->lengths[i] = (uint64_t)side;
+        binding->cells *= side - 2 * (int64_t)schema->signature->halo;
+    }
+    binding->lengths[LS_REVERSED] = grid->is_fortran != 0;
+    return LS_OK;
 }
 
 static ls_status check_aliases(const ls_binding *binding, char *message) {
@@ -97,12 +126,14 @@ static ls_status check_aliases(const ls_binding *binding, char *message) {
             const char *advice = "Give each output value memory of its own.";
             char name[LS_TUPLE_BYTES];
             ls_cell_name(name, &binding->fields[i].array, cell);
+            const char *unit = schema->fields[i].own_length ? "entry" : "cell";
             if (other == i)
                 return ls_explain(message, schema, NULL, LS_BAD_FIELD, advice,
-                                  "output '%s' overlaps itself at cell %s", schema->names[i], name);
+                                  "output '%s' overlaps itself at %s %s", schema->names[i], unit,
+                                  name);
             return ls_explain(message, schema, NULL, LS_BAD_FIELD, advice,
-                              "output '%s' overlaps output '%s' at cell %s", schema->names[i],
-                              schema->names[other], name);
+                              "output '%s' overlaps output '%s' at %s %s", schema->names[i],
+                              schema->names[other], unit, name);
         }
     return LS_OK;
 }
@@ -126,12 +157,15 @@ ls_status ls_bind(ls_binding *binding, const ls_array *arrays, char *message) {
     const ls_schema *schema = binding->schema;
     ls_status status = LS_OK;
     for (uint32_t i = 0; status == LS_OK && i < ls_field_count(schema); i++) {
-        binding->fields[i].array = arrays[i];
+        ls_array *array = &binding->fields[i].array;
+        *array = arrays[i];
+        if (!array->is_fortran) memset(array->lower_bounds, 0, sizeof array->lower_bounds);
         status = check_array(schema, i, &arrays[i], message);
     }
     if (status == LS_OK) status = ls_find_cell_axes(binding, message);
+    if (status == LS_OK && schema->signature->grid_axes) status = bind_block(binding, message);
     if (status != LS_OK) return status;
-    make_views(binding);
+    make_views(binding, binding->block ? schema->signature->halo : 0);
     status = check_aliases(binding, message);
     if (status == LS_OK) status = check_constants(binding, &schema->fallback, message);
     for (uint32_t i = 0; status == LS_OK && i < schema->rule_count; i++)

@@ -30,7 +30,7 @@ static const char *name_of(char *text, const ls_array *array, const int64_t *ind
     int count = 0;
     for (int axis = 0; axis < array->rank; axis++)
         if (counts_cells(array, axis) == of_cell)
-            numbers[count++] = indices[axis] + (array->is_fortran ? array->lower_bounds[axis] : 0);
+            numbers[count++] = indices[axis] + array->lower_bounds[axis];
     return count > 1 ? ls_tuple(text, numbers, count) : (sprintf(text, "%" PRId64, *numbers), text);
 }
 
@@ -125,9 +125,12 @@ static bool is_empty_vector(const ls_array *array) {
     return array->rank == 1 && !array->shape[0] && !array->cell_rank;
 }
 
+static bool is_of_cells(const ls_field *field) {
+    return !field->spec.is_uniform && !field->own_length;
+}
+
 static bool has_cell_axes(const ls_binding *binding, uint32_t i) {
-    return !binding->schema->fields[i].spec.is_uniform &&
-           !is_empty_vector(&binding->fields[i].array);
+    return is_of_cells(&binding->schema->fields[i]) && !is_empty_vector(&binding->fields[i].array);
 }
 
 #define REFUSE(i, advice, what, ...)                                                               \
@@ -181,6 +184,36 @@ static ls_status check_value_axes(ls_binding *binding, uint32_t i, char *message
                   "has shape %s, which is not cell axes and then %s,", given, wanted);
 }
 
+/* Also gives the binding this field's length. */
+static ls_status check_entries(ls_binding *binding, uint32_t i, char *message) {
+    const ls_schema *schema = binding->schema;
+    const ls_field *field = &schema->fields[i];
+    ls_array *array = &binding->fields[i].array;
+    char given[LS_TUPLE_BYTES], wanted[LS_TUPLE_BYTES];
+    if (array->is_fortran && !array->cell_rank && array->rank > 1)
+        return REFUSE(i, "Say which of them counts its entries, such as cell_dim=2.",
+                      "has %d dimensions and no cell_dim", array->rank);
+    if (!is_empty_vector(array) && !(possible_cell_ranks(&field->spec, array) & 2))
+        return REFUSE(
+            i,
+            array->cell_rank ? "Check which axis is stated to count them."
+                             : "Put the entries first. A transposed view costs no copy.",
+            "has shape %s, which is not one axis for the entries of '%s', each of shape %s,",
+            ls_tuple(given, array->shape, array->rank), field->spec.length,
+            field->spec.rank ? ls_tuple(wanted, field->spec.shape, field->spec.rank)
+                             : ls_tuple(wanted, &field->width, 1));
+    if (!array->cell_rank) lead_with_cells(array, 1);
+    uint64_t count = (uint64_t)array->shape[array->cell_axes[0]];
+    uint64_t *length = &binding->lengths[field->own_length - 1];
+    uint32_t first = 0;
+    while (schema->fields[first].own_length != field->own_length) first++;
+    if (first == i) *length = count;
+    if (count == *length) return LS_OK;
+    return REFUSE(i, "Fields with the same length need as many entries.",
+                  "has %" PRIu64 " entries of '%s' but %s '%s' has %" PRIu64, count,
+                  field->spec.length, ls_role(schema, first), schema->names[first], *length);
+}
+
 /* The first field whose cells would differ from those of `grid`, or 0. */
 static uint32_t first_misfit(const ls_binding *binding, uint32_t grid, int cell_rank) {
     shape cells = cell_shape(&binding->fields[grid].array, cell_rank);
@@ -213,8 +246,48 @@ static ls_status refuse_misfit(const ls_binding *binding, uint32_t grid, uint32_
                       "has %" PRId64 " rows but %s '%s' has %" PRId64, cells[0].lengths[0], role,
                       name, cells[1].lengths[0]);
     return REFUSE(
-        i, "All arrays of a call need the same cell axes. Leave out the same halo from each.",
+        i,
+        binding->schema->signature->grid_axes
+            ? "Every array of a call, outputs too, is the whole block with its ghost cells."
+            : "All arrays of a call need the same cell axes. Leave out the same halo from each.",
         "has cells of shape %s but %s '%s' has %s", texts[0], role, name, texts[1]);
+}
+
+static ls_status refuse_grid_axes(const ls_binding *binding, uint32_t grid, int cell_rank,
+                                  char *message) {
+    char taken[16] = "", text[LS_TUPLE_BYTES], *end = taken;
+    for (uint32_t left = binding->schema->signature->grid_axes; left; left &= left - 1)
+        end += sprintf(end, "%s%d",
+                       end == taken        ? ""
+                       : left & (left - 1) ? ", "
+                                           : " or ",
+                       __builtin_ctz(left));
+    shape cells = cell_shape(&binding->fields[grid].array, cell_rank);
+    return REFUSE(grid, "Pass each array with the axes of the rank's block, and its ghost cells.",
+                  "has cells of shape %s, but the model takes a grid with %s %s,",
+                  ls_tuple(text, cells.lengths, cells.rank), taken,
+                  strcmp(taken, "1") ? "axes" : "axis");
+}
+
+/* Shapes leave a choice only where axes of length 1 are among them, and those are then values. */
+static ls_status choose_grid_axes(const ls_binding *binding, uint32_t grid, int *cell_rank,
+                                  char *message) {
+    const ls_signature *signature = binding->schema->signature;
+    const ls_array *array = &binding->fields[grid].array;
+    uint32_t ranks = possible_cell_ranks(&binding->schema->fields[grid].spec, array);
+    for (ranks &= signature->grid_axes; ranks && first_misfit(binding, grid, __builtin_ctz(ranks));)
+        ranks &= ranks - 1;
+    if (ranks) *cell_rank = __builtin_ctz(ranks);
+    shape cells = cell_shape(array, *cell_rank);
+    if (!size_of(cells)) return LS_OK;
+    if (!ranks) return refuse_grid_axes(binding, grid, *cell_rank, message);
+    char text[LS_TUPLE_BYTES];
+    for (int i = 0; i < cells.rank; i++)
+        if (cells.lengths[i] < 2 * (int64_t)signature->halo)
+            return REFUSE(grid, "Pass the block with its ghost cells.",
+                          "has cells of shape %s, too few for a halo of %" PRIu32 " on every side,",
+                          ls_tuple(text, cells.lengths, cells.rank), signature->halo);
+    return LS_OK;
 }
 
 ls_status ls_find_cell_axes(ls_binding *binding, char *message) {
@@ -222,10 +295,13 @@ ls_status ls_find_cell_axes(ls_binding *binding, char *message) {
     uint32_t count = ls_field_count(schema), grid = count;
     bool is_flat = true; /* (n,), (n, w) and (n, 3, 3) have one cell axis wherever that can be */
     for (uint32_t i = count; i--;)
-        is_flat &= binding->fields[i].array.rank <= 3 || schema->fields[i].spec.rank;
+        is_flat &= binding->fields[i].array.rank <= 3 || schema->fields[i].spec.rank ||
+                   schema->fields[i].own_length;
+    memset(binding->lengths, 0, sizeof binding->lengths);
     for (uint32_t i = 0; i < count; i++) {
-        ls_status status = (schema->fields[i].spec.is_uniform ? check_uniform : check_value_axes)(
-            binding, i, message);
+        ls_status status = (schema->fields[i].spec.is_uniform ? check_uniform
+                            : schema->fields[i].own_length    ? check_entries
+                                                           : check_value_axes)(binding, i, message);
         if (status != LS_OK) return status;
         if (grid == count && has_cell_axes(binding, i)) grid = i;
     }
@@ -238,14 +314,21 @@ ls_status ls_find_cell_axes(ls_binding *binding, char *message) {
                  (misfit = first_misfit(binding, grid, cell_rank = 31 - __builtin_clz(ranks)));)
                 if (!(ranks &= ~(1u << cell_rank)))
                     return refuse_misfit(binding, grid, misfit, message);
+        if (schema->signature->grid_axes && choose_grid_axes(binding, grid, &cell_rank, message))
+            return LS_BAD_FIELD;
     } else {
-        grid = count - 1;
+        for (grid = count - 1; !is_of_cells(&schema->fields[grid]);) grid--;
     }
     binding->grid = &binding->fields[grid].array;
     binding->cells = size_of(cell_shape(binding->grid, cell_rank));
     for (uint32_t i = 0; i < count; i++) {
         ls_array *array = &binding->fields[i].array;
-        if (schema->fields[i].spec.is_uniform || array->cell_rank) continue;
+        const ls_field *field = &schema->fields[i];
+        if (field->own_length && i >= schema->input_count && !binding->cells &&
+            binding->lengths[field->own_length - 1])
+            return REFUSE(i, "The model is not called without cells, so pass no entries either.",
+                          "has entries of '%s', but there are no cells", field->spec.length);
+        if (field->spec.is_uniform || array->cell_rank) continue;
         if (is_empty_vector(array) && binding->cells)
             return refuse_misfit(binding, grid, i, message);
         lead_with_cells(array, is_empty_vector(array) ? 1 : cell_rank);
@@ -260,18 +343,33 @@ static shape without_ones(shape axes) {
     return rest;
 }
 
+void ls_leave_out_halo(ls_array *array, int64_t halo) {
+    if (!halo || !size_of(cell_shape(array, 0))) return;
+    for (int i = 0; i < array->cell_rank; i++) {
+        int axis = array->cell_axes[i];
+        if (array->shape[axis] == 1) continue;
+        array->data = (char *)array->data + halo * array->strides[axis];
+        array->shape[axis] -= 2 * halo, array->lower_bounds[axis] += halo;
+    }
+}
+
+static bool has_cells_of(const ls_array *array, const ls_binding *binding) {
+    shape has = cell_shape(array, 0), wanted = without_ones(cell_shape(binding->grid, 0));
+    return binding->cells ? are_equal(without_ones(has), wanted.lengths, wanted.rank)
+                          : !size_of(has);
+}
+
 ls_status ls_view_per_cell(ls_view *view, const ls_array *given, const char *label,
                            const ls_binding *binding, char *message) {
     ls_array array = *given;
     if (!array.cell_rank) lead_with_cells(&array, array.rank);
     array.is_fortran = binding->grid->is_fortran;
+    if (binding->block && has_cells_of(&array, binding->block))
+        ls_leave_out_halo(&array, binding->schema->signature->halo);
     ls_view_array(view, &array);
-    shape has = cell_shape(&array, 0), cells = cell_shape(binding->grid, 0),
-          wanted = without_ones(cells);
-    if (view->width == 1 && array.rank &&
-        (binding->cells ? are_equal(without_ones(has), wanted.lengths, wanted.rank)
-                        : !view->cell_count))
-        return LS_OK;
+    if (view->width == 1 && array.rank && has_cells_of(&array, binding)) return LS_OK;
+    if (binding->block) binding = binding->block;
+    shape cells = cell_shape(binding->grid, 0);
     const char *advice = "It needs one entry a cell.";
     if (array.rank == 1 && cells.rank == 1)
         return ls_explain(message, binding->schema, NULL, LS_BAD_FIELD, advice,
@@ -281,6 +379,6 @@ ls_status ls_view_per_cell(ls_view *view, const ls_array *given, const char *lab
     char texts[2][LS_TUPLE_BYTES];
     return ls_explain(message, binding->schema, NULL, LS_BAD_FIELD, advice,
                       "%s has shape %s, but the cells have shape %s", label,
-                      ls_tuple(texts[0], array.shape, array.rank),
+                      ls_tuple(texts[0], given->shape, given->rank),
                       ls_tuple(texts[1], cells.lengths, cells.rank));
 }

@@ -5,9 +5,13 @@
 
 enum { LS_TUPLE_BYTES = 24 * LS_MAX_AXES };
 
-/* Checks each of the binding's arrays against its field, and fills in its cell axes. */
+/* Checks each of the binding's arrays against its field, and fills in its cell axes. With a
+ * halo, `cells` are then those of the whole block. */
 ls_status ls_find_cell_axes(ls_binding *binding, char *message);
-/* Views an array that has one element for each of the binding's cells, such as a mask. */
+/* Narrows each cell axis, but for one of length 1. Messages still name cells as the solver does. */
+void ls_leave_out_halo(ls_array *array, int64_t halo);
+/* Views an array that has one element for each of the binding's cells, such as a mask. It may
+ * have the binding's halo too. */
 ls_status ls_view_per_cell(ls_view *view, const ls_array *array, const char *label,
                            const ls_binding *binding, char *message);
 /* What is wrong with an array whatever it is for, or NULL. */

@@ -27,10 +27,11 @@ typedef struct ls_field {
     const double *valid_low, *valid_high; /* likewise */
     /* Of an output, or NULL: float32 answers in this range are known to pass every check. */
     float *safe_low, *safe_high;
-    float all_safe[2]; /* the part of that range which all its columns share */
-    bool has_curve;    /* a log or a power, which takes longer than moving the values does */
-    bool plain;        /* it has no scale and no bounds, nor as an output a valid range */
-    bool falls_back;   /* a value out of bounds does not reject the response */
+    float all_safe[2];   /* the part of that range which all its columns share */
+    bool has_curve;      /* a log or a power, which takes longer than moving the values does */
+    bool plain;          /* it has no scale and no bounds, nor as an output a valid range */
+    bool falls_back;     /* a value out of bounds does not reject the response */
+    uint32_t own_length; /* 0 if it has cells, or 1 + its place in a request's `lengths` */
     ls_jacobian jacobian;
     /* Neighbours in a tensor that are scaled alike can be moved as one wider field, their group. */
     struct ls_field *group; /* the one that starts with this field, or NULL */

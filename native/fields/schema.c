@@ -59,6 +59,7 @@ static bool compile_groups(ls_schema *schema, const ls_field_spec *fields) {
         if (!group ||
             !ls_field_compile(group, fields + first, end - first, first >= schema->input_count))
             return false;
+        group->own_length = schema->fields[first].own_length;
         make_room_for(schema, group);
     }
     return true;
@@ -77,8 +78,12 @@ bool ls_schema_compile(ls_schema *schema, const ls_field_spec *fields, const ls_
         schema->names[i] = field->spec.name;
         schema->declines |= fields[i].has_valid;
         schema->declines_inputs |= fields[i].has_valid && i < schema->input_count;
+        uint32_t length = schema->signature->tensors[fields[i].tensor].length;
+        if (length >= LS_OWN_LENGTH) field->own_length = length - LS_OWN_LENGTH + 1;
+        if (field->own_length > schema->length_count) schema->length_count = field->own_length;
         make_room_for(schema, field);
     }
+    schema->sends_all_cells = schema->signature->grid_axes || schema->length_count;
     ok = ok && compile_groups(schema, fields);
     for (uint32_t i = 0; ok && i < schema->rule_count; i++)
         ok = compile_rule(&schema->rules[i], &rules[i], schema->fields);

@@ -33,6 +33,9 @@ typedef struct ls_schema {
     int64_t slope_count;  /* of one row, for all Jacobians */
     const char *unfilled; /* the name of a Jacobian that a rule leaves as it was, or NULL */
     bool declines, declines_inputs; /* any cells; and any for their inputs */
+    uint32_t length_count;
+    /* A request has every cell, whichever are chosen: the programme has a halo, or lengths. */
+    bool sends_all_cells;
 } ls_schema;
 
 /* Fills in the second group of members from the first. Call ls_schema_free even after a failure. */
@@ -52,7 +55,10 @@ typedef struct {
 struct ls_binding {
     const ls_schema *schema;
     int64_t cells;
-    const ls_array *grid; /* any one of the arrays that have cells */
+    const ls_array *grid;             /* any one of the arrays that have cells */
+    uint64_t lengths[LS_MAX_LENGTHS]; /* as a request has them */
+    /* With a halo, this binding is of the inner cells, and `block` is of the whole arrays. */
+    ls_binding *block;
     ls_bound_field *fields;
     ls_view views[];
 };

@@ -120,19 +120,23 @@ static ls_status from_indices(ls_selection *selection, const ls_binding *binding
                           binding->grid->cell_rank > 1 ? binding->grid->cell_rank : active->rank);
     if (!reserve(selection, active->shape[0])) return out_of_memory(binding->schema, message);
     int64_t *list = selection->list.data, base = active->is_fortran ? 1 : 0;
+    int64_t cells = (binding->block ?: binding)->cells, halo = (cells - binding->cells) / 2;
+    int64_t found = 0;
     bool rising = true;
     for (int64_t i = 0, previous = -1; i < active->shape[0]; i++) {
         int64_t cell = index_at(active, i);
-        if (cell < base || cell - base >= binding->cells)
-            return ls_explain(message, binding->schema, NULL, LS_BAD_FIELD,
-                              base ? "The cells are numbered from 1."
-                                   : "Indices count this rank's cells from 0.",
-                              "active lists cell %" PRId64 ", but there are %" PRId64 " cells",
-                              cell, binding->cells);
-        rising &= cell - base > previous;
-        list[i] = previous = cell - base;
+        if (cell < base || cell - base >= cells)
+            return ls_explain(
+                message, binding->schema, NULL, LS_BAD_FIELD,
+                base ? "The cells are numbered from 1." : "Indices count this rank's cells from 0.",
+                "active lists cell %" PRId64 ", but there are %" PRId64 " cells", cell, cells);
+        cell -= base + halo;
+        if (cell < 0 || cell >= binding->cells) continue; /* a ghost cell */
+        rising &= cell > previous;
+        list[found++] = previous = cell;
     }
-    return rising ? LS_OK : refuse_repeats(selection, binding, base, message);
+    selection->rows.count = found;
+    return rising ? LS_OK : refuse_repeats(selection, binding, base + halo, message);
 }
 
 ls_status ls_select(ls_selection *selection, const ls_binding *binding, const ls_array *active,

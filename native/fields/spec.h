@@ -45,6 +45,7 @@ typedef struct {
     /* Of a Jacobian: the numbers of its output and then of its inputs, in the port's order. */
     uint32_t source_count;
     const uint64_t *sources;
+    char length[LS_NAME_BYTES]; /* the name of its own length, or empty if it has cells */
 } ls_field_spec;
 
 /* Fields are counted in the port's order: the inputs, then the outputs. */

@@ -22,7 +22,7 @@ typedef struct {
     const ls_field *field;
     uint32_t index; /* of the field, or of the group's first */
     const ls_view *views, *packed;
-    ls_rows cells, rows;
+    ls_rows cells, rows, packed_rows; /* in the solver's views, in the transfer, in the payload */
     int64_t values;
 } piece;
 
@@ -40,8 +40,10 @@ void ls_view_packed(ls_view *view, const ls_transfer *transfer, const ls_field *
     ls_tensor tensor = tensor_of(transfer, field);
     int64_t size = ls_size(tensor.dtype);
     char *start = transfer->payload + transfer->layout.offsets[field->spec.tensor];
+    const ls_binding *binding = transfer->binding;
+    bool has_all = binding->schema->sends_all_cells && !field->own_length;
     ls_view_matrix(view, start + field->spec.first_column * size, tensor.dtype,
-                   transfer->rows.count, field->width,
+                   has_all ? binding->cells : transfer->rows.count, field->width,
                    tensor.length == LS_ONCE ? 0 : tensor.width * size);
 }
 
@@ -65,9 +67,11 @@ LS_INLINE ls_status each_block(ls_transfer *transfer, uint32_t index, const ls_f
         if (by_line) part.cells.count = ls_rows_in_line(part.views, part.cells);
         part.rows = part.cells;
         part.rows.cells = NULL;
+        part.packed_rows = transfer->binding->schema->sends_all_cells ? part.cells : part.rows;
         part.values = part.rows.count * field->width;
         if (field->has_curve)
-            prefetch_following(part.views, part.cells), prefetch_following(&packed, part.rows);
+            prefetch_following(part.views, part.cells),
+                prefetch_following(&packed, part.packed_rows);
         ls_status status = apply(transfer, &part);
         if (status != LS_OK) return status;
     }
@@ -84,12 +88,36 @@ LS_INLINE ls_status sweep(ls_transfer *transfer, uint32_t first_field, uint32_t 
         for (uint32_t i = first_field; i < end_field;) {
             const ls_field *field = &binding->schema->fields[i];
             if (may_group && binding->fields[i].starts_group) field = field->group;
-            ls_status status = each_block(transfer, i, field, rows, apply);
+            ls_status status = field->own_length == transfer->own_length
+                                   ? each_block(transfer, i, field, rows, apply)
+                                   : LS_OK;
             if (status != LS_OK && status != TRY_EACH_FIELD) return status;
             if ((may_group = status == LS_OK)) i += field->member_count;
         }
     }
     return LS_OK;
+}
+
+/* For the cells of `binding`, or the entries of one of its lengths: all, and none declined. */
+static ls_transfer all_rows(const ls_transfer *transfer, const ls_binding *binding,
+                            uint32_t own_length) {
+    ls_transfer all = *transfer;
+    all.binding = binding, all.own_length = own_length;
+    all.rows =
+        (ls_rows){NULL, 0, own_length ? (int64_t)binding->lengths[own_length - 1] : binding->cells};
+    all.declined_count = all.fallback_count = 0;
+    return all;
+}
+
+/* Does a pass once for each of the programme's lengths. */
+static ls_status each_length(const ls_transfer *transfer, ls_status pass(ls_transfer *)) {
+    const ls_binding *binding = transfer->binding;
+    ls_status status = LS_OK;
+    for (uint32_t i = 1; !status && binding->cells && i <= binding->schema->length_count; i++) {
+        ls_transfer entries = all_rows(transfer, binding, i);
+        status = pass(&entries);
+    }
+    return status;
 }
 
 static bool is_finite(double x) {
@@ -112,14 +140,24 @@ ls_status ls_explain_value(const ls_transfer *transfer, ls_status status, uint32
     const ls_binding *binding = transfer->binding;
     const ls_field_spec *field = &binding->schema->fields[index].spec;
     const ls_array *array = &binding->fields[index].array;
-    char which[LS_TUPLE_BYTES + 16] = "", where[LS_TUPLE_BYTES + 16] = "", name[LS_TUPLE_BYTES];
+    char which[LS_TUPLE_BYTES + 16] = "", where[LS_TUPLE_BYTES + LS_NAME_BYTES + 32] = "",
+                                name[LS_TUPLE_BYTES];
     char number[32] = "nan", on_mask[2 * LS_TUPLE_BYTES];
     if (value == value) snprintf(number, sizeof number, "%.9g", value); /* NaN may print a sign */
     if (field->width > 1 && (field->rank || array->is_fortran))
         sprintf(which, " component %s", ls_component_name(name, array, component));
     else if (field->width > 1)
         sprintf(which, " component %" PRId64, component);
-    if (!field->is_uniform) sprintf(where, " at cell %s", ls_cell_name(name, array, cell));
+    if (*field->length)
+        sprintf(where, " at entry %s of '%s'", ls_cell_name(name, array, cell), field->length);
+    else if (!field->is_uniform)
+        sprintf(where, " at cell %s", ls_cell_name(name, array, cell));
+    if (!advice && binding->schema->sends_all_cells)
+        advice =
+            *field->length
+                ? "The model reads every entry, so each must be finite."
+                : "The model reads every cell, even a ghost cell or one that is not active, so "
+                  "give each a finite value.";
     const ls_view *mask = binding->views[index].mask;
     if (index < binding->schema->input_count && mask && *ls_element(mask, cell, component)) {
         strcpy(number, "masked");
@@ -197,11 +235,30 @@ static bool scales_a_rounded_integer(const piece *part, int64_t row, int64_t col
     return ls_read_whole(element, dtype, &whole) && whole != (ls_whole)ls_read(element, dtype);
 }
 
+/* The quick way, for indices. False calls for a closer look. */
+LS_VECTORISED static bool pack_small_integers(const double *restrict values, int64_t count,
+                                              ls_dtype dtype, void *restrict packed) {
+    int64_t misfits = 0;
+    for (int64_t i = 0; i < count; i++) misfits += !(__builtin_fabs(values[i]) < 0x1p31);
+    if (misfits) return false;
+    for (int64_t i = 0; i < count; i++) misfits += (int32_t)values[i] != values[i];
+    if (dtype == LS_INT32)
+        for (int64_t i = 0; i < count; i++) ((int32_t *)packed)[i] = (int32_t)values[i];
+    else
+        for (int64_t i = 0; i < count; i++) ((int64_t *)packed)[i] = (int32_t)values[i];
+    return !misfits;
+}
+
 /* float64 holds whole numbers only up to 2^53, so any others are read again, exactly. */
 static ls_status pack_whole_numbers(ls_transfer *transfer, const piece *part,
                                     const double *values) {
     const ls_field *field = part->field;
     const ls_view *view = part->views, *packed = part->packed;
+    void *flat =
+        ls_flat_memory(packed, part->rows, packed->dtype == LS_INT32 ? LS_INT32 : LS_INT64);
+    if (flat && !field->spec.step_count && ls_size(view->dtype) <= 8 &&
+        pack_small_integers(values, part->values, packed->dtype, flat))
+        return LS_OK;
     for (int64_t row = 0, at = 0; row < part->rows.count; row++)
         for (int64_t column = 0; column < field->width; column++, at++) {
             if (field->spec.step_count && scales_a_rounded_integer(part, row, column))
@@ -304,10 +361,11 @@ static const double *load_output(const ls_transfer *transfer, const piece *part,
         ls_gather(part->packed, 1, part->rows, block);
         return ls_apply_chain_rule(transfer, part->field, part->rows, block), block;
     }
-    const float *floats = ls_flat_memory(part->packed, part->rows, LS_FLOAT32);
+    const float *floats = ls_flat_memory(part->packed, part->packed_rows, LS_FLOAT32);
     if (floats && ls_is_affine(part->field))
         return ls_widen_and_unscale(part->field, streams, floats, block, part->values), block;
-    return ls_unscale(part->field, ls_load(part->packed, part->rows, block), block, part->values);
+    return ls_unscale(part->field, ls_load(part->packed, part->packed_rows, block), block,
+                      part->values);
 }
 
 const double *ls_answer_of(const ls_transfer *transfer, uint32_t index, int64_t row,
@@ -316,11 +374,14 @@ const double *ls_answer_of(const ls_transfer *transfer, uint32_t index, int64_t 
     ls_view packed;
     ls_view_packed(&packed, transfer, field);
     piece part = {field, index, .packed = &packed, .rows = {NULL, row, 1}, .values = field->width};
+    part.packed_rows = transfer->binding->schema->sends_all_cells
+                           ? ls_some_rows(transfer->rows, row, 1)
+                           : part.rows;
     return load_output(transfer, &part, false, block);
 }
 
 static bool is_safe(const piece *part) {
-    const float *floats = ls_flat_memory(part->packed, part->rows, LS_FLOAT32);
+    const float *floats = ls_flat_memory(part->packed, part->packed_rows, LS_FLOAT32);
     return floats && (part->field->plain ? ls_are_finite(floats, part->values)
                                          : ls_are_safe(part->field, floats, part->values));
 }
@@ -364,7 +425,8 @@ static ls_status validate_piece(ls_transfer *transfer, const piece *part) {
     const double *values = load_output(transfer, part, false, transfer->block);
     int64_t at = ls_find_not_finite(values, part->values, part->views->dtype);
     if (at < 0) return check_bounds(transfer, part, values);
-    double value = values[at], answer = ls_load(part->packed, part->rows, transfer->block)[at];
+    double value = values[at],
+           answer = ls_load(part->packed, part->packed_rows, transfer->block)[at];
     char advice[160] = "";
     if (is_finite(value))
         snprintf(advice, sizeof advice, "That is not finite as the field's float32.");
@@ -407,7 +469,7 @@ static ls_status commit_piece(ls_transfer *transfer, const piece *part) {
         return commit_answered_rows(transfer, part), LS_OK;
     uint32_t count = part->field->member_count;
     double *own = count == 1 ? ls_flat_memory(part->views, part->cells, LS_FLOAT64) : NULL;
-    const float *floats = ls_flat_memory(part->packed, part->rows, LS_FLOAT32);
+    const float *floats = ls_flat_memory(part->packed, part->packed_rows, LS_FLOAT32);
     double *columns[MOST_COLUMNS];
     if (floats && !part->field->spec.step_count && !part->field->jacobian.needs_slopes &&
         find_columns(part, columns))
@@ -427,10 +489,17 @@ static void pack_cell_numbers(const ls_transfer *transfer) {
         numbers[row] = (double)ls_cell(transfer->rows, row);
 }
 
+static ls_status pack_inputs(ls_transfer *transfer) {
+    return sweep(transfer, 0, transfer->binding->schema->input_count, pack_and_check_piece);
+}
+
 ls_status ls_pack(ls_transfer *transfer) {
-    const ls_schema *schema = transfer->binding->schema;
-    if (schema->stateful && transfer->rows.count) pack_cell_numbers(transfer);
-    return sweep(transfer, 0, schema->input_count, pack_and_check_piece);
+    const ls_binding *binding = transfer->binding;
+    if (binding->schema->stateful && transfer->rows.count) pack_cell_numbers(transfer);
+    if (!binding->schema->sends_all_cells) return pack_inputs(transfer);
+    if (!binding->cells) return LS_OK;
+    ls_transfer all = all_rows(transfer, binding->block ?: binding, 0);
+    return pack_inputs(&all) ?: each_length(transfer, pack_inputs);
 }
 
 static bool is_safe_throughout(const ls_transfer *transfer, const ls_field *field,
@@ -443,10 +512,16 @@ static bool is_safe_throughout(const ls_transfer *transfer, const ls_field *fiel
            lowest >= field->all_safe[0] && highest <= field->all_safe[1];
 }
 
+static ls_status validate_entries(ls_transfer *transfer) {
+    const ls_schema *schema = transfer->binding->schema;
+    return sweep(transfer, schema->input_count, ls_field_count(schema), validate_piece);
+}
+
 /* Usually the response's extremes settle it, and the response need not be read. */
 ls_status ls_validate(ls_transfer *transfer, ls_extremes extremes) {
     const ls_schema *schema = transfer->binding->schema;
     uint32_t first = schema->input_count;
+    if (schema->length_count && each_length(transfer, validate_entries)) return LS_REJECTED;
     ls_find_output_slopes(transfer);
     while (first < ls_field_count(schema) &&
            is_safe_throughout(transfer, &schema->fields[first], extremes))
@@ -458,11 +533,16 @@ ls_status ls_validate(ls_transfer *transfer, ls_extremes extremes) {
     return sweep(transfer, first, ls_field_count(schema), check_trusted_piece);
 }
 
-void ls_commit(ls_transfer *transfer) {
+static ls_status commit_outputs(ls_transfer *transfer) {
     const ls_schema *schema = transfer->binding->schema;
+    return sweep(transfer, schema->input_count, ls_field_count(schema), commit_piece);
+}
+
+void ls_commit(ls_transfer *transfer) {
     /* Only float32 answers are streamed, and they take twice their size in a float64 field. */
     transfer->streams =
         2 * (transfer->layout.total_bytes - transfer->layout.input_bytes) >= STREAMED_BYTES;
-    sweep(transfer, schema->input_count, ls_field_count(schema), commit_piece);
+    commit_outputs(transfer);
+    each_length(transfer, commit_outputs);
     if (transfer->streams) ls_end_streaming();
 }

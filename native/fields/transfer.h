@@ -13,7 +13,8 @@ typedef struct {
 
 typedef struct {
     const ls_binding *binding;
-    ls_rows rows;
+    ls_rows rows; /* the chosen cells. They are the payload's rows, unless all cells are sent */
+    uint32_t own_length; /* if not 0, `rows` are the entries of the fields that have this one */
     ls_identity identity;
     ls_layout layout;
     char *payload;

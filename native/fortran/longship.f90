@@ -29,7 +29,8 @@ module longship
       type(c_ptr) :: handle = c_null_ptr
    contains
       procedure :: attach, detach, fail, stop_requested, topology_changed
-      procedure :: programme_name, describe, keeps_samples, is_uniform, record_transport
+      procedure :: programme_name, describe, keeps_samples, is_uniform, halo, length_name
+      procedure :: record_transport
       procedure :: record, update, version
    end type
 
@@ -176,6 +177,16 @@ module longship
          character(kind=c_char), intent(in) :: programme(*)
       end function
       integer(c_int) function c_is_uniform(ship, programme, field) bind(c, name='longship_is_uniform')
+         import
+         type(c_ptr), value :: ship
+         character(kind=c_char), intent(in) :: programme(*), field(*)
+      end function
+      integer(c_int) function c_halo(ship, programme) bind(c, name='longship_halo')
+         import
+         type(c_ptr), value :: ship
+         character(kind=c_char), intent(in) :: programme(*)
+      end function
+      type(c_ptr) function c_length_name(ship, programme, field) bind(c, name='longship_length_name')
          import
          type(c_ptr), value :: ship
          character(kind=c_char), intent(in) :: programme(*), field(*)
@@ -402,6 +413,23 @@ contains
       character(*), intent(in) :: programme, field
 
       is_uniform = c_is_uniform(live(ship%handle), to_c(programme), to_c(field)) /= 0
+   end function
+
+   ! -1 if the programme has no halo.
+   integer function halo(ship, programme)
+      class(longship_ship), intent(in) :: ship
+      character(*), intent(in) :: programme
+
+      halo = c_halo(live(ship%handle), to_c(programme))
+   end function
+
+   ! Empty if the field has no length of its own.
+   function length_name(ship, programme, field) result(name)
+      class(longship_ship), intent(in) :: ship
+      character(*), intent(in) :: programme, field
+      character(:), allocatable :: name
+
+      call from_c(c_length_name(live(ship%handle), to_c(programme), to_c(field)), name)
    end function
 
    subroutine describe(ship, programme, fields, status, message)

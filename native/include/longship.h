@@ -70,6 +70,13 @@ longship_status longship_describe(const longship_ship *ship, const char *program
 int longship_keeps_samples(const longship_ship *ship, const char *programme);
 int longship_is_uniform(const longship_ship *ship, const char *programme, const char *field);
 
+/* The ghost cells that each array must have on every side, or -1 if the programme has no halo. */
+int longship_halo(const longship_ship *ship, const char *programme);
+
+/* The name of a field's own length, such as "edges", or NULL if it has none. The ship owns it. */
+const char *longship_length_name(const longship_ship *ship, const char *programme,
+                                 const char *field);
+
 /* ---- Fields ---- */
 
 /* An input may have any of these types. An output is FLOAT32 or FLOAT64. */
@@ -158,7 +165,8 @@ typedef struct longship_binding longship_binding;
 longship_status longship_bind(longship_ship *ship, const char *programme,
                               const longship_field *fields, int count, longship_binding **binding);
 
-/* The same for arrays. All but the uniform ones must have cell axes of the same lengths. */
+/* The same for arrays. All must have cell axes of the same lengths, with the programme's halo if
+ * it has one. A uniform field has none, and one with its own length has one, for its entries. */
 longship_status longship_bind_arrays(longship_ship *ship, const char *programme,
                                      const longship_array *arrays, int count,
                                      longship_binding **binding);

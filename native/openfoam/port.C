@@ -57,6 +57,13 @@ void Port::open() {
     int count;
     check(longship_describe(ship(), programme_.c_str(), &fields, &count));
     declared_.assign(fields, fields + count);
+    if (longship_halo(ship(), programme_.c_str()) >= 0)
+        refuse("it has a halo, which is for blocks of a structured grid, and the adapter passes "
+               "a list of cells. Use a model that takes one cell at a time.");
+    for (const auto &declared : declared_)
+        if (longship_length_name(ship(), programme_.c_str(), declared.name))
+            refuse(std::string("'") + declared.name + "' has a length of its own, and the " +
+                   "adapter passes one value a cell. Use a model that takes one cell at a time.");
     checkRenamings();
 }
 

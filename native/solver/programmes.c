@@ -114,6 +114,22 @@ int longship_keeps_samples(const longship_ship *ship, const char *programme) {
     return entry && entry->samples;
 }
 
+int longship_halo(const longship_ship *ship, const char *programme) {
+    const ls_programme_port *entry = ls_find_programme(ship, programme);
+    const ls_signature *signature = entry ? &entry->port->spec.signature : NULL;
+    return signature && signature->grid_axes ? (int)signature->halo : -1;
+}
+
+const char *longship_length_name(const longship_ship *ship, const char *programme,
+                                 const char *field) {
+    const ls_programme_port *entry = ls_find_programme(ship, programme);
+    for (uint32_t i = 0; entry && field && i < ls_field_count(&entry->port->schema); i++) {
+        const ls_field_spec *spec = &entry->port->schema.fields[i].spec;
+        if (!strcmp(spec->name, field) && *spec->length) return spec->length;
+    }
+    return NULL;
+}
+
 int longship_is_uniform(const longship_ship *ship, const char *programme, const char *field) {
     const ls_programme_port *entry = ls_find_programme(ship, programme);
     for (uint32_t i = 0; entry && field && i < entry->port->schema.input_count; i++)

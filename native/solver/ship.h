@@ -14,7 +14,7 @@
 
 #include <sys/queue.h>
 
-enum { LS_PACKET_BYTES = 16384, LS_ATTACH_SERVER_VERSION = 6, LS_IDENTITY_BYTES = 17 };
+enum { LS_PACKET_BYTES = 16384, LS_ATTACH_SERVER_VERSION = 7, LS_IDENTITY_BYTES = 17 };
 #define LS_ORDERS "LONGSHIP_ORDERS" /* the variable that `longship run` sets */
 
 /* Shared with the agent and the watchdog. */

@@ -20,6 +20,7 @@ ls_status ls_check_cells(const ls_transfer *transfer, ls_rows cells, uint32_t en
         const ls_field *field = &schema->fields[index];
         const ls_view *view = &transfer->binding->views[index];
         bool is_input = index < schema->input_count;
+        if (field->own_length) continue;
         for (int64_t first = 0; first < cells.count; first += field->block_rows) {
             ls_rows some = ls_some_rows(cells, first, field->block_rows);
             const double *values = ls_load(view, some, transfer->block);

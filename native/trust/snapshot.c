@@ -19,6 +19,7 @@ static ls_dtype type_of_copy(ls_dtype dtype) {
 
 static size_t bytes_of_copy(const ls_binding *binding, uint32_t index) {
     const ls_field *field = &binding->schema->fields[index];
+    if (field->own_length) return 0; /* a declined cell needs nothing of it */
     int64_t values = (field->spec.is_uniform ? 1 : binding->cells) * field->width;
     return (size_t)(values * ls_size(type_of_copy(binding->views[index].dtype)) + 63) / 64 * 64;
 }
@@ -48,6 +49,7 @@ bool ls_take_snapshot(ls_snapshot *snapshot, const ls_binding *binding, ls_rows 
     ls_bind_part(snapshot->binding, binding);
     for (uint32_t i = 0; i < schema->input_count; next += bytes_of_copy(binding, i++)) {
         const ls_field *field = &schema->fields[i];
+        if (field->own_length) continue;
         ls_view *view = &snapshot->binding->views[i];
         ls_dtype dtype = type_of_copy(view->dtype);
         ls_view_matrix(view, next, dtype, binding->cells, field->width,

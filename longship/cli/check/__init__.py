@@ -61,6 +61,7 @@ _FIELD: dict[str, Any] = {"multiple": True, "metavar": "NAME=SHAPE", "callback":
     help="An input of a model file: gradU=9, q=60x4, land=1:int64 or dt=1:uniform. Repeatable.",
 )
 @click.option("--output", "outputs", **_FIELD, help="An output field, likewise.")
+@click.option("--halo", type=int, help="The ghost cells on every side, for a model of a grid.")
 @click.option("--config", default="", help="A plug-in's configuration text.")
 @click.option(
     "--run-code",
@@ -81,6 +82,8 @@ def check(as_json: bool, **given: Any) -> None:
         )
     if bool(subject.inputs) != bool(subject.outputs):
         raise click.UsageError("Give both --input and --output, or neither.")
+    if subject.halo is not None and not subject.inputs:
+        raise click.UsageError("--halo needs --input and --output. A saved programme has its own.")
     survey = _survey_in_child(subject)
     if as_json:
         print(json.dumps(asdict(survey), indent=2))
@@ -137,7 +140,11 @@ def _print(survey: "Survey") -> None:
         _section(f"Contract of {contract['name']}", [*rows, *_beside_model(contract)])
     if backend := survey.backend:
         tensors = [
-            [role, f"{t['dtype']} {_tensor_shape(t)}", ", ".join(t["fields"])]
+            [
+                role,
+                f"{t['dtype']} {_tensor_shape(t, 'grid_axes' in backend)}",
+                ", ".join(t["fields"]),
+            ]
             for role in ("input", "output")
             for t in backend[f"{role}s"]
         ]
@@ -154,6 +161,8 @@ def _print(survey: "Survey") -> None:
 
 
 def _beside_model(contract: dict[str, Any]) -> Iterator[list[str]]:
+    if "halo" in contract:
+        yield ["halo", f"{counted(contract['halo'], 'ghost cell')} on every side"]
     if exact := contract.get("exact"):
         audit = f", and {contract['audit']:.2%} of cells are audited" * bool(contract["audit"])
         yield ["exact", f"{exact['name']}, for {', '.join(exact['outputs'])}{audit}"]
@@ -188,11 +197,16 @@ def _described(field: dict[str, Any]) -> list[str]:
     size = f"shape {shape}" if "x" in shape else f"width {shape}"
     marks = [mark for mark in ("uniform", "scaled", "bounded") if field[mark]]
     marks += ["valid range"] * ("valid" in field)
+    marks += [f"length {field['length']}"] if "length" in field else []
     return [size, *filter(None, [field["dtype"]]), *marks]
 
 
-def _tensor_shape(tensor: dict[str, Any]) -> str:
-    lengths = ["rows"] * tensor["per_row"] + [str(length) for length in tensor["shape"]]
+def _tensor_shape(tensor: dict[str, Any], on_grid: bool) -> str:
+    if on_grid and tensor["per_row"]:
+        return f"(1, {tensor['width']}, *grid)"
+    lengths = [tensor.get("length", "rows")] * tensor["per_row"] + [
+        str(length) for length in tensor["shape"]
+    ]
     return f"({', '.join(lengths)})"
 
 

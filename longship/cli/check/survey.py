@@ -29,6 +29,7 @@ class Subject:
     outputs: Mapping[str, Callable[[], Field]]
     config: str
     may_run_code: bool
+    halo: int | None = None
 
 
 @dataclass
@@ -98,10 +99,10 @@ def _require_consent(subject: Subject, survey: Survey, what: str) -> None:
 
 
 def _saved_programme(subject: Subject, survey: Survey) -> ProgrammeSpec:
-    if subject.inputs or subject.config:
+    if subject.inputs or subject.config or subject.halo is not None:
         raise PlanError(
             f"{subject.file} declares its own fields and model. "
-            "Leave out --input, --output and --config."
+            "Leave out --input, --output, --halo and --config."
         )
     contents = inspect_programme(subject.file)
     _note_contract(survey, contents.programme)
@@ -135,7 +136,7 @@ def _model_programme(subject: Subject, survey: Survey) -> tuple[ProgrammeSpec, L
             f"{path} does not state the width of every tensor. Declare the fields, as in "
             "--input gradU=9 --input delta=1 --output nut=1."
         )
-    return ProgrammeSpec("model", model, inputs, outputs), loaded
+    return ProgrammeSpec("model", model, inputs, outputs, halo=subject.halo), loaded
 
 
 def _note_contract(survey: Survey, programme: ProgrammeSpec) -> None:
@@ -147,6 +148,8 @@ def _note_contract(survey: Survey, programme: ProgrammeSpec) -> None:
         "bypass": list(map(repr, programme.bypass)),
         "fallback": list(programme.fallback),
     }
+    if programme.halo is not None:
+        survey.contract["halo"] = programme.halo
     if exact := programme.exact:
         survey.contract["exact"] = {"name": exact.name, "outputs": list(exact.outputs)}
         survey.contract["audit"] = programme.audit
@@ -169,6 +172,7 @@ def _fields(fields: Mapping[str, Field]) -> list[dict[str, Any]]:
             "bounded": bool(f.bounds),
         }
         | ({"valid": True} if f.valid else {})
+        | ({"length": f.length} if f.length else {})
         for name, f in fields.items()
     ]
 
@@ -184,6 +188,8 @@ def _note_model(survey: Survey, programme: ProgrammeSpec, model: LoadedModel) ->
         "inputs": _tensors(model.backend.inputs, model.input_fields),
         "outputs": _tensors(model.backend.outputs, model.output_fields),
     }
+    if model.backend.grid_axes:
+        survey.backend["grid_axes"] = list(model.backend.grid_axes)
 
 
 def _tensors(types: Sequence[TensorType], joined: Sequence[Sequence[str]]) -> list[dict[str, Any]]:
@@ -195,6 +201,7 @@ def _tensors(types: Sequence[TensorType], joined: Sequence[Sequence[str]]) -> li
             "per_row": tensor.per_row,
             "fields": list(names),
         }
+        | ({"length": tensor.length} if tensor.length else {})
         for tensor, names in zip(types, joined, strict=True)
     ]
 

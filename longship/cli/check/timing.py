@@ -23,6 +23,8 @@ _LONG_CALL, _ALL_CALLS = 0.005, 0.2  # in seconds
 
 def timing_of(programme: ProgrammeSpec, model: LoadedModel) -> dict[str, Any]:
     unmeasured = {"seconds_per_row": None, "rows": None}
+    if programme._sees_neighbours:
+        return unmeasured | {"why_not": "its time depends on the solver's grid or mesh"}
     if not (model.program or ((kind := kind_of(programme.model)) and kind.name in _SAFE_KINDS)):
         return unmeasured | {"why_not": "calling this kind of model may have effects"}
     try:

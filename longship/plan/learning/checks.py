@@ -28,6 +28,11 @@ def check_exact_fields(programme: HasFields, exact: HasFields) -> None:
                     f"exact has the {role} {name!r}, and this programme has only {list(own)}. "
                     "Give exact some of the same fields."
                 )
+            if own[name].length:
+                raise PlanError(
+                    f"exact answers cells, but {role} {name!r} has length={own[name].length!r}. "
+                    "Leave that field out of exact."
+                )
             shapes = {field._shape, own[name]._shape} - {None, (field.width,)}
             if field.width != own[name].width or len(shapes) > 1:
                 raise PlanError(

@@ -25,6 +25,11 @@ def _check_same_fields(launched: ProgrammeSpec, new: ProgrammeSpec) -> None:
         "The ranks go on packing and checking as they do, so only the model can change. Put a new "
         "scale inside the model, or launch again."
     )
+    if new.halo != launched.halo:
+        raise PlanError(
+            f"{launched.name}: the new programme has halo={new.halo}, and not {launched.halo}. The "
+            "solver's arrays stay as they are, so declare the same, or launch again."
+        )
     for role in "inputs", "outputs":
         old_fields, new_fields = (each.__getstate__()[role] for each in (launched, new))
         if list(old_fields) != list(new_fields):
@@ -36,7 +41,7 @@ def _check_same_fields(launched: ProgrammeSpec, new: ProgrammeSpec) -> None:
             if repr(field) != repr(new_fields[name]):
                 raise PlanError(
                     f"{launched.name}: the new programme declares '{name}' with another shape, "
-                    f"type, scale, bounds or valid range. {remedy}"
+                    f"type, length, scale, bounds or valid range. {remedy}"
                 )
     for rule in "bypass", "fallback":
         if getattr(new, rule) and getattr(new, rule) != getattr(launched, rule):

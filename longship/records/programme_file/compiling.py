@@ -31,6 +31,8 @@ _GIVEN, _FOUND = "programme.pickle", "program.npz"
 
 def compiled_arrays(programme: ProgrammeSpec, source: Packed) -> Arrays:
     """Empty if the model needs no stored program, or gives none for any reason."""
+    if programme._sees_neighbours:  # a stored program is of one row
+        return {}
     kind = kind_of(model := programme.model)
     if not (
         programme._may_be_fused and kind and kind.stores_program and kind.stores_program(model)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from longship.errors import PlanError
 from longship.records.values import new_file
 
-FORMAT = 2
+FORMAT = 3
 MAX_ARRAYS = 256
 
 _MARK = b"longship programme"

@@ -44,7 +44,7 @@ def _plain_field(field: Field | Jacobian | Transport) -> dict[str, Any]:
         return {"transport": field.to_plain()}
     plain = {"width": field.width, "scale": _plain_scale(field.scale), "bounds": field.bounds}
     newer: dict[str, Any] = {"shape": field._shape, "dtype": field.dtype, "uniform": field.uniform}
-    newer["valid"] = field.valid
+    newer |= {"valid": field.valid, "length": field.length}
     return plain | {key: value for key, value in newer.items() if value}
 
 
@@ -57,6 +57,8 @@ def _plain_scale(scale: Scale | None) -> dict[str, Any] | None:
 
 def format_for(programme: ProgrammeSpec) -> int:
     """The oldest that can hold it, so that an earlier release reads what it could have written."""
+    if programme._sees_neighbours:
+        return 3
     fields = (*programme.inputs.values(), *programme.outputs.values())
     is_newer = any(f._shape or f.dtype or f.uniform or (f.scale and f.scale._clip) for f in fields)
     has_processes = programme.capabilities and programme.capabilities.processes
@@ -69,7 +71,8 @@ def _field(plain: dict[str, Any]) -> Field | Jacobian | Transport:
     if "transport" in plain:
         return Transport.from_plain(plain["transport"])
     scale = plain["scale"] and _scale(**plain["scale"])
-    options = {key: plain[key] for key in ("bounds", "dtype", "uniform", "valid") if key in plain}
+    keys = "bounds", "dtype", "uniform", "valid", "length"
+    options = {key: plain[key] for key in keys if key in plain}
     return Field(plain.get("shape", plain["width"]), scale=scale, **options)
 
 

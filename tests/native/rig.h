@@ -60,7 +60,7 @@ static inline void rig_start(rig *r) {
     static const ls_field_spec fields[] = {{"x", 2, 0, .first_column = 0},
                                            {"y", 1, 1, .first_column = 0}};
     ls_signature signature = {
-        42, 1, 1, {{LS_FLOAT64, 2, LS_PER_ROW}, {LS_FLOAT64, 1, LS_PER_ROW}}, 0};
+        42, 1, 1, {{LS_FLOAT64, 2, LS_PER_ROW}, {LS_FLOAT64, 1, LS_PER_ROW}}, .alignment = 0};
     r->port_spec = (ls_port_spec){.programme = "rig",
                                   .signature = signature,
                                   .input_count = 1,

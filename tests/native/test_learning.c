@@ -18,12 +18,12 @@ enum { MODEL, EXACT, RESERVOIR, PROGRAMMES };
 #define ROWS(dtype, width)                                                                         \
     { dtype, width, LS_PER_ROW }
 static const ls_signature signatures[] = {
-    {1, 1, 1, {ROWS(LS_FLOAT64, 1 + WIDE), ROWS(LS_FLOAT64, 1)}, 0},
-    {2, 1, 1, {ROWS(LS_FLOAT64, 1), ROWS(LS_FLOAT64, 1)}, 0},
-    {3, 1, 1, {ROWS(LS_FLOAT64, SAMPLE_WIDTH), ROWS(LS_FLOAT64, 1)}, 0}};
+    {1, 1, 1, {ROWS(LS_FLOAT64, 1 + WIDE), ROWS(LS_FLOAT64, 1)}, .alignment = 0},
+    {2, 1, 1, {ROWS(LS_FLOAT64, 1), ROWS(LS_FLOAT64, 1)}, .alignment = 0},
+    {3, 1, 1, {ROWS(LS_FLOAT64, SAMPLE_WIDTH), ROWS(LS_FLOAT64, 1)}, .alignment = 0}};
 /* That of the odd versions. */
 static const ls_signature narrow = {
-    1, 2, 1, {ROWS(LS_FLOAT32, WIDE), ROWS(LS_FLOAT32, 1), ROWS(LS_FLOAT32, 1)}, 0};
+    1, 2, 1, {ROWS(LS_FLOAT32, WIDE), ROWS(LS_FLOAT32, 1), ROWS(LS_FLOAT32, 1)}, .alignment = 0};
 
 static ls_port_spec specs[PROGRAMMES];
 static int64_t first_indices[VERSIONS];

@@ -35,7 +35,7 @@ def check_rules(
     inputs: Fields, outputs: Fields, bypass: tuple[Bypass, ...], fallback: Fills
 ) -> None:
     """A rule works cell by cell."""
-    uses = [("the fallback", None, fallback)]
+    uses: list[tuple[str, str | None, Fills]] = [("the fallback", None, fallback)]
     uses += [(f"the bypass on {rule.field!r}", rule.field, rule.fill) for rule in bypass]
     for what, tested, fills in uses:
         read = [name for name in (tested, *fills.values()) if isinstance(name, str)]

@@ -402,7 +402,7 @@ int LLVMFuzzerInitialize(int *count, char ***arguments) {
                            1,
                            1,
                            {{LS_FLOAT64, 2, LS_PER_ROW}, {LS_FLOAT64, 1, LS_PER_ROW}},
-                           i == 1 ? 256 : 0};
+                           .alignment = i == 1 ? 256 : 0};
         listeners[i] = listen_at(ports[i].address, i);
     }
     static const double axis[] = {-1, 0, 0.1, 0.2, 5}, values[25] = {1, 2, 3};

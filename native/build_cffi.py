@@ -23,6 +23,7 @@ BOUND_HEADERS = [
     "forests/spec.h",
     "kernels/steps.h",
     "backends/fused.h",
+    "grids/grid.h",
     "backends/table.h",
     "backends/plugin.h",
     "backends/adapter.h",

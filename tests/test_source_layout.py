@@ -24,6 +24,7 @@ NATIVE_LAYERS = {
     "forests": ["common"],
     "kernels": ["common", "forests"],
     "backends": ["common", "kernels", "include"],
+    "grids": ["common", "kernels", "backends"],
     "host": ["common", "backends"],
 }
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from longship._native._core import ffi, lib
 from longship.errors import FieldError, PeerFailure, ResponseRejected
 
-_ERRORS = {lib.LS_ANSWER_UNFIT: ResponseRejected, lib.LS_REQUEST_UNFIT: FieldError}
+ERRORS = {lib.LS_ANSWER_UNFIT: ResponseRejected, lib.LS_REQUEST_UNFIT: FieldError}
 
 
 class TensorType(NamedTuple):
@@ -81,7 +81,7 @@ class NativeBackend:
         def run() -> list[NDArray[Any]]:
             for batch, _ in tiles:
                 if (status := self.struct.evaluate(self.struct.model, batch)) != lib.LS_EVALUATED:
-                    raise _ERRORS.get(status, PeerFailure)(text_of(message))
+                    raise ERRORS.get(status, PeerFailure)(text_of(message))
             return results
 
         return run

@@ -1,7 +1,7 @@
-"""A Python callable as a model. It may have side effects, so it is never tried at launch."""
+"""A Python callable as a model. It may have side effects, so one for cells is never tried first."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -18,22 +18,40 @@ _VARIADIC = [Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD]
 
 
 def load_function(programme: ProgrammeSpec) -> LoadedModel:
-    arguments, positional = _arguments(programme.model, programme.inputs)
-    keywords = [argument.binding.tensor for argument in arguments[positional:]]
-    owns_threads = programme.capabilities and programme.capabilities.owns_threads
+    arguments, call = _calling(programme)
     reader = AnswerReader(programme)
 
     def evaluate(batch: Batch) -> None:
-        if owns_threads:
-            python.use_torch_threads(batch.threads)
         values = [
             argument.own_value(array, programme)
             for argument, array in zip(arguments, batch.inputs, strict=True)
         ]
-        named = dict(zip(keywords, values[positional:], strict=True))
-        reader.store(programme.model(*values[:positional], **named), batch.outputs[0])
+        reader.store(call(values, batch.threads), batch.outputs[0])
 
     return python.python_model(programme, evaluate, "a callable", arguments)
+
+
+def _load_grid(programme: ProgrammeSpec) -> LoadedModel:
+    from longship.backends.common.grids.in_python import load_function_grid
+
+    return load_function_grid(programme, *_calling(programme))
+
+
+def _calling(
+    programme: ProgrammeSpec,
+) -> tuple[list[python.Argument], Callable[[Sequence[Any], int], Any]]:
+    """The call takes a value for each argument, and a number of threads."""
+    arguments, positional = _arguments(programme.model, programme.inputs)
+    keywords = [argument.binding.tensor for argument in arguments[positional:]]
+    owns_threads = programme.capabilities and programme.capabilities.owns_threads
+
+    def call(values: Sequence[Any], threads: int) -> Any:
+        if owns_threads:
+            python.use_torch_threads(threads)
+        named = dict(zip(keywords, values[positional:], strict=True))
+        return programme.model(*values[:positional], **named)
+
+    return arguments, call
 
 
 def _arguments(
@@ -101,5 +119,6 @@ KIND = ModelKind(
     "function",
     load_function,
     backends=("python",),
+    load_grid=_load_grid,
     accepts=lambda model: callable(model) and not isinstance(model, type),
 )

@@ -119,6 +119,13 @@ def choose_backend(programme: ProgrammeSpec) -> LoadedModel:
                 f"backend={programme.backend!r} is not for a model of the kind {kind.name!r}. "
                 f"Leave it out, or {choices if 'fused' in kind.backends else _FUSABLE}."
             )
+        if kind and programme.halo is not None:
+            if not kind.load_grid:
+                raise PlanError(
+                    f"a model of the kind {kind.name!r} answers for one cell at a time, and has no "
+                    "use for halo=. Leave that out, and pass views of the inner cells."
+                )
+            return kind.load_grid(programme)
         if kind:
             return load_with_jacobians(kind, programme)
         if isinstance(model, type):

@@ -43,8 +43,9 @@ INLINE void multiply_group(group_weights w, const product_use *use, size_t group
     size_t k = 0;
     do {
         if (group > 1) __builtin_prefetch((const void *)((uintptr_t)w.weights + LS_PREFETCH_BYTES));
-        SUMS sums[n] = multiply_add(slot_at(USE.strip, USE.operands[k])[n % vectors],
-                                    splat(w.weights[OUTPUT]), sums[n]);
+        SUMS sums[n] =
+            multiply_add(((const loose_vector *)(USE.strip + USE.operands[k]))[n % vectors],
+                         splat(w.weights[OUTPUT]), sums[n]);
         w.weights += group;
     } while (++k != w.depth);
 
@@ -110,16 +111,24 @@ OUTLINE void multiply_strips(const ls_step *step, const ls_panel *panel, const p
     multiply_uses(step, panel, use, count, LS_STRIP_VECTORS);
 }
 
-/* With `half`, only the first vector of each slot holds rows of its own. */
-OUTLINE void run_product(const ls_step *step, const ls_matrix *matrix, block rows, int half) {
+/* With `half`, only the first vector of each slot holds rows of its own. A convolution has
+ * `planes`.
+ */
+OUTLINE void run_product(const ls_step *step, const ls_matrix *matrix, block rows, int half,
+                         const ls_planes *planes) {
     enum { MAX_USES = 32 };
     product_use uses[MAX_USES];
     size_t most = matrix->uses_per_panel < MAX_USES ? matrix->uses_per_panel : MAX_USES;
     instance_cursor next = first_instance(step, rows);
     for (size_t left = step->count * rows.strips, count; left > 0; left -= count) {
         count = left < most ? left : most;
-        for (size_t u = 0; u < count; u++, advance(&next, step, rows))
+        for (size_t u = 0; u < count; u++, advance(&next, step, rows)) {
             uses[u] = (product_use){next.strip, next.operands, next.target};
+            if (!planes) continue;
+            uses[u].strip = planes->base + (uint32_t)(next.strip - rows.first) /
+                                               (uint32_t)rows.strip_bytes * SLOT_BYTES;
+            uses[u].operands = planes->sources + (next.operands - step->operands);
+        }
         for (const ls_panel *p = matrix->panels; p < matrix->panels + matrix->panel_count; p++)
             (half ? multiply_half_strips : multiply_strips)(step, p, uses, count);
     }

@@ -209,7 +209,7 @@ static size_t strips_in_block(const builder *build) {
         if (spec->matrices[m].bias) all_weight_bytes += weight_bytes(build, &spec->matrices[m]);
     double work = 0, streamed_work = 0;
     for (const ls_step_spec *step = spec->steps; step < spec->steps + spec->step_count; step++) {
-        if (step->operation != LS_STEP_PRODUCT) continue;
+        if (step->operation != LS_STEP_PRODUCT && step->operation != LS_STEP_CONVOLUTION) continue;
         double products = (double)step->count * step->arity * step->width;
         work += products;
         if (step->count < streamed_strips) streamed_work += products;

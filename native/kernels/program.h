@@ -38,6 +38,13 @@ typedef struct {
 
 typedef struct ls_program ls_program;
 
+/* Where one stage of a stencil reads and writes: arrays with a value for each row, at these offsets
+ * in bytes from `base`. The sources are its inputs, and then the operands of each convolution. */
+typedef struct {
+    char *base;
+    const uint32_t *sources, *targets;
+} ls_planes;
+
 /* One build of the kernel template, for one type. */
 typedef struct {
     ls_dtype dtype;
@@ -45,6 +52,8 @@ typedef struct {
     /* Returns NULL, or the message of a check that failed. */
     const char *(*run)(const ls_program *program, size_t rows, const void *const *inputs,
                        void *const *outputs, void *workspace);
+    /* For a program with one input and one output, and no check. It goes on to a strip's end. */
+    void (*run_planes)(const ls_program *program, ls_planes planes, size_t rows, void *workspace);
     double (*bare_multiply_adds)(double count);
 } ls_kernel;
 

@@ -74,6 +74,7 @@ typedef enum {
     LS_STEP_PICK,     /* the operand after the first that the first one counts to, from 0 */
     LS_STEP_LOOKUP,   /* the row of a matrix's weights that the operand counts to */
     LS_STEP_TREES,    /* the sum of a forest's leaves. It also overwrites the `arity` next slots */
+    LS_STEP_CONVOLUTION, /* a product that reads a stencil's planes, and not its operands */
     LS_STEP_COUNT
 } ls_step_kind;
 

@@ -32,12 +32,15 @@ static void (*const RUNNERS[LS_STEP_COUNT])(const ls_step *, block) = {
     [LS_STEP_DOT_TILE] = run_dot_tile,
     [LS_STEP_PICK] = run_pick};
 
-INLINE const char *run_steps(const ls_program *program, block rows, int half) {
+INLINE const char *run_steps(const ls_program *program, block rows, int half, ls_planes planes) {
     for (const ls_step *step = program->steps; step < program->steps + program->step_count; step++)
         if (RUNNERS[step->operation])
             RUNNERS[step->operation](step, rows);
         else if (step->operation == LS_STEP_PRODUCT)
-            run_product(step, &program->matrices[step->index], rows, half);
+            run_product(step, &program->matrices[step->index], rows, half, NULL);
+        else if (step->operation == LS_STEP_CONVOLUTION)
+            run_product(step, &program->matrices[step->index], rows, half, &planes),
+                planes.sources += (size_t)step->count * step->arity;
         else if (step->operation == LS_STEP_LOOKUP)
             run_lookup(step, &program->matrices[step->index], rows);
         else if (step->operation == LS_STEP_TREES)
@@ -114,14 +117,18 @@ INLINE void write_output(ls_output_spec output, real *tensor, block_rows at, blo
     }
 }
 
-static TARGET const char *run(const ls_program *program, size_t count, const void *const *inputs,
-                              void *const *outputs, void *workspace) {
-    block rows = {workspace, program->block_strips, program->strip_bytes};
-    block_rows at = {0, count, (real *)(rows.first + rows.strips * rows.strip_bytes)};
+INLINE void write_constants(const ls_program *program, block rows, size_t count) {
     for (size_t s = 0; s < rows.strips && s * STRIP_ROWS < count; s++)
         for (size_t j = 0; j < (size_t)program->constant_count * LS_STRIP_VECTORS; j++)
             slot_at(rows.first, s * rows.strip_bytes)[j] =
                 splat(((const real *)program->constants)[j / LS_STRIP_VECTORS]);
+}
+
+static TARGET const char *run(const ls_program *program, size_t count, const void *const *inputs,
+                              void *const *outputs, void *workspace) {
+    block rows = {workspace, program->block_strips, program->strip_bytes};
+    block_rows at = {0, count, (real *)(rows.first + rows.strips * rows.strip_bytes)};
+    write_constants(program, rows, count);
 
     for (; at.first < count; at.first += rows.strips * STRIP_ROWS) {
         at.left = count - at.first;
@@ -132,7 +139,7 @@ static TARGET const char *run(const ls_program *program, size_t count, const voi
             rows.strips = half ? 1 : (at.left + LANES - 1) / STRIP_ROWS;
         for (size_t i = 0; i < program->input_count; i++)
             read_input(program->inputs[i], inputs[i], at, rows);
-        const char *refusal = run_steps(program, rows, half);
+        const char *refusal = run_steps(program, rows, half, (ls_planes){0});
         if (refusal) return refusal;
         for (size_t i = 0; i < program->output_count; i++)
             write_output(program->outputs[i], outputs[i], at, rows);
@@ -140,4 +147,31 @@ static TARGET const char *run(const ls_program *program, size_t count, const voi
     return NULL;
 }
 
-const ls_kernel KERNEL = {(ls_dtype)REAL_BYTES, LANES, MAX_GROUP, run, bare_multiply_adds};
+static TARGET void run_planes(const ls_program *program, ls_planes planes, size_t count,
+                              void *workspace) {
+    const ls_input_spec input = program->input_count ? *program->inputs : (ls_input_spec){0};
+    const ls_output_spec output = *program->outputs;
+    const uint32_t *taps = planes.sources;
+    planes.sources += input.width;
+    block rows = {workspace, program->block_strips, program->strip_bytes};
+    write_constants(program, rows, count);
+    for (size_t first = 0; first < count; first += rows.strips * STRIP_ROWS) {
+        size_t left = count - first;
+        int half = left <= LANES;
+        if (left < rows.strips * STRIP_ROWS)
+            rows.strips = half ? 1 : (left + LANES - 1) / STRIP_ROWS;
+        for (size_t s = 0; s < rows.strips; s++) {
+            vector *slots = slot_at(rows.first + s * rows.strip_bytes, input.first_slot);
+            for (size_t i = 0; i < input.width; i++) EACH(v, LS_STRIP_VECTORS)
+            *slots++ = ((const loose_vector *)(planes.base + s * SLOT_BYTES + taps[i]))[v];
+        }
+        run_steps(program, rows, half, planes);
+        for (size_t s = 0; s < rows.strips; s++, planes.base += SLOT_BYTES)
+            for (size_t i = 0; i < output.width; i++) EACH(v, LS_STRIP_VECTORS)
+        slot_at(planes.base, planes.targets[i])[v] =
+            slot_at(rows.first + s * rows.strip_bytes, output.slots[i])[v];
+    }
+}
+
+const ls_kernel KERNEL = {(ls_dtype)REAL_BYTES, LANES, MAX_GROUP, run, run_planes,
+                          bare_multiply_adds};

@@ -28,7 +28,6 @@ class NamedTensor(NamedTuple):
     per_row: bool = True
     half_type: str | None = None
     whole_shape: tuple[int, ...] | None = None  # if all of it follows the request
-    shrink: tuple[int, ...] = ()  # how much shorter an output is, along each of those lengths
     length: str | None = None
 
     @property
@@ -89,6 +88,11 @@ class Session(NativeBackend):
             raise PeerFailure(text_of(message).strip())
         return [tuple(shape.lengths)[: shape.rank] for shape in shapes]
 
+    def shrink(self, cells: Sequence[Sequence[int]]) -> None:
+        """By how much each output is shorter than the request, along each of its lengths."""
+        for entry, lost in zip(self._outputs, cells, strict=True):
+            entry.shrink[0 : len(lost)] = lost
+
     def arrange(self, outers: Sequence[int], workload: Workload, single_rows: bool) -> None:
         """`outers` has, for each output, the product of the axes before that of the rows."""
         for entry, outer in zip(self._outputs, outers, strict=True):
@@ -137,7 +141,6 @@ def _described(tensors: Sequence[NamedTensor], keep: list[object]) -> Any:
         entry.shape = _shape([0, *tensor.shape] if tensor.per_row else tensor.shape)
         if tensor.whole_shape is not None:
             entry.follows_request, entry.shape = True, _shape(tensor.whole_shape)
-            entry.shrink[0 : len(tensor.shrink)] = tensor.shrink
         keep.append(name)
     keep.append(described)
     return described

@@ -96,10 +96,10 @@ def check_agreement(
         except FieldError as error:
             raise Unsupported(f"it refuses trial rows that {library} takes ({error})") from None
         for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-            apart = _apart(ours, theirs, epsilon, 0)
+            apart = differ(ours, theirs, epsilon)
             if apart.any():
                 noise = _sensitivity(model.backend, rows, index, ours, epsilon)
-                apart = _apart(ours, theirs, epsilon, _NUDGE_MARGIN * noise)
+                apart = differ(ours, theirs, epsilon, _NUDGE_MARGIN * noise)
             if apart.any():
                 place, names = np.unravel_index(apart.argmax(), apart.shape), model.output_fields
                 raise Unsupported(
@@ -116,9 +116,10 @@ def check_agreement(
         )
 
 
-def _apart(
-    ours: NDArray[Any], theirs: NDArray[Any], epsilon: float, noise: NDArray[Any] | float
+def differ(
+    ours: NDArray[Any], theirs: NDArray[Any], epsilon: float, noise: NDArray[Any] | float = 0
 ) -> NDArray[np.bool_]:
+    """Where two (rows, width) answers do by more than rounding."""
     sizes = np.nan_to_num(abs(theirs.astype(np.float64)), posinf=0).max(axis=0)
     roundings = _ROUNDINGS_OF_COLUMN * sizes + _ROUNDINGS_OF_TENSOR * sizes.max()
     return np.asarray(_distance(ours, theirs) > epsilon * roundings + noise)

@@ -17,6 +17,12 @@ def _load(programme: ProgrammeSpec) -> LoadedModel:
     return load_onnx(programme)
 
 
+def _load_grid(programme: ProgrammeSpec) -> LoadedModel:
+    from longship.backends.onnx.grid import load_onnx_grid
+
+    return load_onnx_grid(programme)
+
+
 def self_contained(path: Path) -> bytes:
     """The model with its external data inlined. It loads with the same digest as the file."""
     from longship.backends.onnx.file import read_model
@@ -38,4 +44,5 @@ KIND = ModelKind(
     suffixes=(".onnx",),
     read=self_contained,
     stated_fields=_stated_fields,
+    load_grid=_load_grid,
 )

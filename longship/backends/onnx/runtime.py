@@ -1,6 +1,7 @@
 """Hands a graph to ONNX Runtime, with a tile size and a cost that come from its sizes alone."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from longship._native.backends.onnxruntime import NamedTensor, Session, Workload
@@ -25,10 +26,24 @@ _NANOSECONDS_PER_TREE = 30.0
 _NANOSECONDS_PER_NODE = 1000.0  # of each run, which only single rows feel
 
 
+def half_types(model: Any) -> dict[str, str | None]:
+    return {v.name: _HALF_TYPES.get(v.type.tensor_type.elem_type) for v in model.graph.input}
+
+
 def open_session(model: Any, graph: Graph, trace: Trace | None) -> Session:
-    half = {v.name: _HALF_TYPES.get(v.type.tensor_type.elem_type) for v in model.graph.input}
+    half = half_types(model)
     inputs = [_named(port, port.row_shape, half[port.binding.tensor]) for port in graph.inputs]
     outputs = [_named(port, port.binding.row_shape(None)) for port in graph.outputs]
+    return session_on(model, graph, trace, inputs, outputs)
+
+
+def session_on(
+    model: Any,
+    graph: Graph,
+    trace: Trace | None,
+    inputs: Sequence[NamedTensor],
+    outputs: Sequence[NamedTensor],
+) -> Session:
     content = _rebuilt(model, graph, trace).SerializeToString()
     try:
         return Session(content, inputs, outputs, proven=trace is not None)
@@ -72,8 +87,12 @@ def _rebuilt(model: Any, graph: Graph, trace: Trace | None) -> Any:
         shape.SetInParent()  # a scalar's has no axes
         if port.per_row:
             shape.dim.add(dim_param="rows")
-        for length in port.row_shape:
-            shape.dim.add(dim_value=length)
+        if port.per_row or None not in (port.shape or ()):
+            for length in port.row_shape:
+                shape.dim.add(dim_value=length)
+        else:  # several axes follow the request
+            for length, name in zip(port.shape or (), port.axis_names, strict=True):
+                shape.dim.add(**{"dim_value": length} if length else {"dim_param": name})
     for port in graph.outputs:
         _declare(body.output, port)
     return rebuilt

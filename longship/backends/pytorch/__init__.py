@@ -19,6 +19,13 @@ def _load(programme: ProgrammeSpec) -> LoadedModel:
     return load_pytorch(programme)
 
 
+def _load_grid(programme: ProgrammeSpec) -> LoadedModel:
+    import_torch()
+    from longship.backends.pytorch.grid import load_pytorch_grid
+
+    return load_pytorch_grid(programme)
+
+
 def _stated_fields(path: Path) -> StatedFields:
     from longship.backends.pytorch.stated import stated_fields
 
@@ -34,4 +41,5 @@ KIND = ModelKind(
     reduce=reduce_pytorch,
     suffixes=(".pt", ".pth", ".pt2", ".ptc", ".ts", ".torchscript", ".jit", ".ckpt"),
     stated_fields=_stated_fields,
+    load_grid=_load_grid,
 )

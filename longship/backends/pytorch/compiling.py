@@ -1,14 +1,12 @@
 """Compiles a PyTorch model from recordings of it, and compares the result with the model."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from torch.utils._pytree import tree_map
 
 from longship._native.backend import TensorType
 from longship._native.backends.fused import MAX_TENSORS
@@ -16,15 +14,12 @@ from longship.backends.common import compiled
 from longship.backends.common.answers import store_answer
 from longship.backends.common.kind import LoadedModel
 from longship.backends.common.python_models import Argument
-from longship.backends.pytorch.effects import KEEP_NO_STATE, Watch
+from longship.backends.pytorch.recording import check_types, recorded
 from longship.backends.pytorch.runner import Runner
 from longship.backends.pytorch.saved_state import SavedState
-from longship.backends.pytorch.trial import VALUES, Trial, error_text, made_up
-from longship.compiler.importers.pytorch.memory import dtype_of
-from longship.compiler.importers.pytorch.recorder import READS_VALUE, Recorder
+from longship.backends.pytorch.trial import VALUES, Trial, made_up
 from longship.compiler.ir.rows import ANY_ROWS, Run, build_program
 from longship.compiler.ir.tensor import Tensor
-from longship.compiler.operators.types import check_output
 from longship.compiler.unsupported import Unsupported, attributed_to
 from longship.errors import ResponseRejected
 from longship.plan.spec import ProgrammeSpec
@@ -49,6 +44,7 @@ def compile_module(
         except Exception:
             return None
 
+    check_types(forward.arguments)
     has_rows = not all(field.uniform for field in programme.inputs.values())
     inputs = [_tensor_type(argument, has_rows) for argument in forward.arguments]
     program = build_program(
@@ -63,8 +59,6 @@ def compile_module(
 
 def _tensor_type(argument: Argument, has_rows: bool) -> TensorType:
     """A uniform field is sent once, even to a model that takes it with a row axis."""
-    with attributed_to(f"its argument '{argument.binding.tensor}'"):
-        dtype_of(getattr(torch, argument.dtype))
     return (
         argument.tensor._replace(per_row=False)
         if argument.binding.uniform and has_rows
@@ -92,66 +86,28 @@ class _Recording:
         self._numbers = itertools.count()
 
     def references(self, run: Run) -> Any:
-        """(rows, outputs). Only inference mode shows a whole LSTM, but it allows no derivatives."""
-        for mode in torch.inference_mode, torch.no_grad:
-            try:
-                return self._record(run, mode)
-            except _Failed as failure:
-                cause = str(failure)
-        raise Unsupported(f"it fails while it is recorded ({cause})")
-
-    def _record(self, run: Run, mode: Callable[[], Any]) -> Any:
-        recorder, forward, number = Recorder(run), self._runner.forward, next(self._numbers)
-        memory = recorder.memory
-        watch = Watch(memory.is_shadowed, any(each.form == "number" for each in forward.arguments))
+        """(rows, outputs)"""
+        forward, number = self._runner.forward, next(self._numbers)
         values = self._trial.values._replace(
             magnitude=self._trial.values.magnitude * (1 + number / 64)
         )
-        arrays, tensors = made_up(forward, run.rows, values, number), []
-        for argument, array, given in zip(forward.arguments, arrays, run.inputs, strict=True):
-            if argument.form == "number" and argument.dtype == "bool":
-                raise Unsupported(
-                    f"its argument '{argument.binding.tensor}' is a Python bool", READS_VALUE
-                )
-            # A tensor with no axes promotes types as a Python number does.
-            tensors.append(torch.from_numpy(argument.shaped(array)).clone())
-            memory.note_created(tensors[-1])
-            memory.write(
-                tensors[-1], given.moved(np.broadcast_to, array.shape).moved(argument.shaped)
+        arrays = made_up(forward, run.rows, values, number)
+        inputs = [
+            (
+                argument.shaped(array),
+                given.moved(np.broadcast_to, array.shape).moved(argument.shaped),
             )
-        self._state.restore()
-        failure = None
-        try:
-            with mode(), recorder, watch:
-                answer = forward.call(*tensors)
-        except Exception as error:
-            failure = error_text(error)
-        if recorder.problem:
-            raise recorder.problem
-        watch.check()
-        if failure:
-            raise _Failed(failure)
-        if changed := self._state.changed():
-            raise Unsupported(f"it {changed}", KEEP_NO_STATE)
-
-        def referenced(leaf: Any) -> Any:
-            if not isinstance(leaf, torch.Tensor):
-                return None
-            check_output(output := memory.read(leaf), run.builder)
-            return torch.from_numpy(np.array(output.tensor.references(run.builder), np.float64))
-
+            for argument, array, given in zip(forward.arguments, arrays, run.inputs, strict=True)
+        ]
+        answer = recorded(run, forward.call, forward.arguments, inputs, self._state)
         table = np.empty((run.rows, sum(field.width for field in self._outputs.values())))
         try:
             with attributed_to("its answer"):
                 store_answer(
-                    self._runner.arrays(tree_map(referenced, answer), run.rows),
+                    self._runner.arrays(answer, run.rows),
                     self._outputs,
                     table,
                 )
         except ResponseRejected:
             raise Unsupported("its answer is not made of tensors", "return tensors") from None
         return table.astype(np.int64)
-
-
-class _Failed(Exception):
-    """The model itself raised an error."""

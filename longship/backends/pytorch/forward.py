@@ -133,7 +133,10 @@ def lengths_of(example: Any) -> tuple[int | None, ...]:
     return tuple(length if isinstance(length, int) else None for length in example.shape)
 
 
-def _exported(program: Any, inputs: Mapping[str, Field]) -> Forward:
+def exported_call(
+    program: Any, inputs: Mapping[str, Field]
+) -> tuple[Callable[..., Any], list[tuple[Binding, Any]]]:
+    """Also each argument's fields and example."""
     torch, module = import_torch(), program.module()
     places, examples = exported_inputs(program, module)
     # Export has folded any other argument into the graph, and wants it passed as it was.
@@ -154,9 +157,15 @@ def _exported(program: Any, inputs: Mapping[str, Field]) -> Forward:
         arguments, named = program.call_spec.in_spec.unflatten(filled.values())
         return module(*arguments, **named)
 
-    pairs = [(each, examples[free[each.tensor]]) for each in bind_inputs(inputs, list(free))]
-    arguments = [_argument(binding, example, inputs) for binding, example in pairs]
-    with_rows = [examples[free[item.binding.tensor]] for item in arguments if item.form == "rows"]
+    return call, [(each, examples[free[each.tensor]]) for each in bind_inputs(inputs, list(free))]
+
+
+def _exported(program: Any, inputs: Mapping[str, Field]) -> Forward:
+    call, pairs = exported_call(program, inputs)
+    arguments = [exported_argument(binding, example, inputs) for binding, example in pairs]
+    with_rows = [
+        pair[1] for pair, item in zip(pairs, arguments, strict=True) if item.form == "rows"
+    ]
     return Forward(call, arguments, _fixed_rows(program, with_rows))
 
 
@@ -201,7 +210,7 @@ def _check_not_training(calls: Iterable[Call], made: str, make: str) -> None:
             )
 
 
-def _argument(binding: Binding, example: Any, inputs: Mapping[str, Field]) -> Argument:
+def exported_argument(binding: Binding, example: Any, inputs: Mapping[str, Field]) -> Argument:
     if not import_torch().is_tensor(example):
         if number := number_argument(binding, inputs, int):
             return number
@@ -224,6 +233,12 @@ def _argument(binding: Binding, example: Any, inputs: Mapping[str, Field]) -> Ar
     return Argument(binding, binding.row_shape(shape[1:]), dtype)
 
 
+def narrow_limits(program: Any, size: Any) -> Any:
+    """Those of an open axis, or None if it takes any length."""
+    limits = program.range_constraints.get(size.node.expr)
+    return limits if limits and (limits.lower > 2 or limits.upper < 2**31 - 1) else None
+
+
 def _fixed_rows(program: Any, examples: Sequence[Any]) -> int | None:
     counts = [example.shape[0] for example in examples]
     if all(isinstance(count, int) for count in counts) and len(set(counts)) == 1:
@@ -231,8 +246,7 @@ def _fixed_rows(program: Any, examples: Sequence[Any]) -> int | None:
     for count in counts:
         if isinstance(count, int):
             raise PlanError(f"the model's inputs have {counts} rows. {DYNAMIC_EXPORT}")
-        limits = program.range_constraints.get(count.node.expr)
-        if limits and (limits.lower > 2 or limits.upper < 2**31 - 1):
+        if limits := narrow_limits(program, count):
             raise PlanError(
                 f"the model was exported for {limits.lower} to {limits.upper} rows only. "
                 f"{DYNAMIC_EXPORT}"

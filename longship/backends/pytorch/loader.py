@@ -29,7 +29,8 @@ from longship.plan.spec import ProgrammeSpec
 _FUSABLE = 'use only what docs/compiler.md lists under "PyTorch"'
 
 
-def load_pytorch(programme: ProgrammeSpec) -> LoadedModel:
+def opened_model(programme: ProgrammeSpec) -> tuple[Any, str]:
+    """Ready to call, with the digest of its file if it has one."""
     model, digest = programme.model, ""
     if isinstance(model, Path | StoredFile):
         content = read_file(model)
@@ -37,9 +38,22 @@ def load_pytorch(programme: ProgrammeSpec) -> LoadedModel:
         model, digest = read_module(content, label), hashlib.sha256(content).hexdigest()
     python.use_torch_threads(1)
     prepare(model)
+    return model, digest
+
+
+def source_of(model: Any) -> str:
+    return f"a PyTorch {getattr(model, 'original_name', type(model).__name__)}"
+
+
+def weight_bytes(model: Any) -> int:
+    return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+
+
+def load_pytorch(programme: ProgrammeSpec) -> LoadedModel:
+    model, digest = opened_model(programme)
     ways, state = ways_to_call(model, programme.inputs), SavedState(model)
     notes: list[str] = []
-    source, problem = f"a PyTorch {getattr(model, 'original_name', type(model).__name__)}", None
+    source, problem = source_of(model), None
     try:
         with warnings.catch_warnings(action="ignore"), operator_by_operator(model):
             trial, ran = _choose([[Trial(f, programme, state) for f in way] for way in ways], notes)
@@ -64,7 +78,7 @@ def load_pytorch(programme: ProgrammeSpec) -> LoadedModel:
     loaded = replace(
         python.python_model(programme, evaluate, reason, run.forward.arguments),
         digest=digest,
-        weight_bytes=sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers())),
+        weight_bytes=weight_bytes(model),
         mixes_rows=mixing,
         warnings=tuple(notes),
         differentiate=partial(jacobian_backend, programme, trial, state, mixing),

@@ -136,7 +136,7 @@ class Builder:
             return np.empty((0, width), np.int64)
         tags = np.bitwise_or.reduce(operands, axis=1) & TAG_MASK
         self.has_mixed_rows = self.has_mixed_rows or mixes_rows(tags)
-        distinct, places = _distinct_rows(values_of(operands))
+        distinct, places = distinct_rows(values_of(operands))
         node = Node(operation, distinct, self._end, width, parameters)
         firsts = self._whole(node) if len(distinct) > _SHARED_INSTANCES else self._singly(node)
         return np.asarray((firsts[places, None] + np.arange(width)) << TAG_BITS | tags[:, None])
@@ -195,13 +195,13 @@ class Builder:
 
 
 @lru_cache(maxsize=64)
-def _multipliers(count: int) -> NDArray[np.int64]:
+def hash_weights(count: int) -> NDArray[np.int64]:
     return np.frombuffer(hashlib.shake_128(b"rows").digest(8 * count), np.int64) | 1
 
 
-def _distinct_rows(values: Values) -> tuple[Values, Values]:
+def distinct_rows(values: Values) -> tuple[Values, Values]:
     """They come in the order of their latest operands, so a result is laid out as those are."""
-    hashes = values @ _multipliers(values.shape[1])
+    hashes = values @ hash_weights(values.shape[1])
     _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
     distinct = values[firsts]
     if not np.array_equal(distinct[places], values):  # two rows share a hash

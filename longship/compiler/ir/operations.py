@@ -8,6 +8,7 @@ native/kernels/steps.h defines each one. A condition is 1 or 0. These have param
     product           the weights (arity, width) and the bias
     lookup            the table (entries, width)
     trees             the arrays of `operators.trees.Forest`
+    shift             the offset of the cell to read. Only a stencil has it, and it is never stored
     affine            (instances, 3). Like multiply_add, it comes only from `passes.merging`
 """
 

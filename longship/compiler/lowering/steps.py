@@ -25,14 +25,19 @@ class Lowered(NamedTuple):
 
 def lower(program: Program, kernel: str | None = None) -> Lowered:
     """Of a pruned program."""
-    program = merged(program)
+    return lower_merged(merged(program), kernel)
+
+
+def lower_merged(program: Program, kernel: str | None = None) -> Lowered:
     slots, count = place(program)
     tables: dict[str, dict[bytes, Parameters]] = {"matrix": {}, "trees": {}, "check": {}}
     indices: dict[bytes, int] = {}
     steps = []
     for node in program.nodes:
         arrays, index = node.parameters.arrays, 0
-        kind = "matrix" if node.operation in ("product", "lookup") else node.operation
+        kind = (
+            "matrix" if node.operation in ("product", "convolution", "lookup") else node.operation
+        )
         if kind in tables:
             index = indices.setdefault(node.parameters.digest, len(tables[kind]))
             tables[kind].setdefault(node.parameters.digest, node.parameters)
@@ -71,6 +76,7 @@ def multiply_adds(node: Node) -> int:
     count, arity = node.operands.shape
     each = {
         "product": arity * node.width,
+        "convolution": arity * node.width,
         "dot": arity // 2,
         "dot_tile": arity,
         "multiply_add": 1,

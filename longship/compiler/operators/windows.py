@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longship.compiler.ir.builder import check_size
+from longship.compiler.ir.grid_builder import GridBuilder
 from longship.compiler.ir.references import TAG_MASK, row_tags
 from longship.compiler.ir.tensor import Array, Tensor, concatenate, stack
 from longship.compiler.operators.products import linear
@@ -66,9 +67,37 @@ def _covered(x: Tensor, places: Array, outside: Array | float = 0.0) -> Tensor:
     return concatenate([flat, np.broadcast_to(outside, (*x.shape[:2], 1))], 2)[:, :, places]
 
 
+# From (batch, channels, *axes) and `_places`, to (batch, channels, positions).
+Operator = Callable[[Tensor, Array], Tensor]
+
+
+def _at_all_positions(operator: Operator, x: Tensor, taps: Sequence[Array]) -> Tensor:
+    result = operator(x, _places(taps, x.shape[2:]))
+    return result.reshape(x.shape[0], -1, *map(len, taps))
+
+
+def _slid(
+    operator: Operator, x: Tensor, windows: Sequence[Window], taps: Sequence[Array]
+) -> Tensor:
+    """Along a block, the window at one position stands for all that are like it."""
+    builder = x.builder
+    if not isinstance(builder, GridBuilder) or not (axes := builder.grid_axes(x.array)):
+        return _at_all_positions(operator, x, taps)
+    if builder.first_stride is None and any(windows[axis - 2].stride > 1 for axis in axes):
+        builder.first_stride = len(builder.operators)
+    near, near_taps = x, list(taps)
+    for axis in axes:
+        places = taps[axis - 2][len(taps[axis - 2]) // 2]
+        inside = (places >= 0) & (places < x.shape[axis])
+        near = near.moved(np.take, np.where(inside, places, 0), axis)
+        near_taps[axis - 2] = np.where(inside, np.arange(len(places)), -1)[None]
+    middle = _at_all_positions(operator, near, near_taps).references(builder)
+    return Tensor(builder.repeated(x.array, {a: taps[a - 2] for a in axes}, middle), builder)
+
+
 def _once_for_all_rows(operator: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Where each entry of the batch is the same function of its own row, one is enough."""
-    if not x.builder or x.shape[0] < 2:
+    if not x.builder or isinstance(x.builder, GridBuilder) or x.shape[0] < 2:
         return operator(x)
     tags = row_tags(x.shape[0]).reshape(-1, *[1] * (x.ndim - 1))
 
@@ -92,18 +121,17 @@ def convolution(
 ) -> Tensor:
     """`weights` is (outputs, inputs / groups, *sizes). If transposed, those two change places."""
     taps = [window.transposed_taps() if transposed else window.taps() for window in windows]
-    places = _places(taps, x.shape[2:])
-    if x.builder and x.shape[1] * places.size > MAX_COVERED:
-        raise Unsupported(
-            f"reads more than {MAX_COVERED:,} values over all its windows, and so much does not "
-            "stay in cache with a row in each vector lane",
-            "give each cell a smaller part of the grid",
-        )
     by_group = weights.reshape(groups, weights.shape[0] // groups, weights.shape[1], -1)
     matrices = by_group.transpose(0, 3, 1, 2) if transposed else by_group.transpose(0, 3, 2, 1)
     width = matrices.shape[-1]
 
-    def operator(x: Tensor) -> Tensor:
+    def operator(x: Tensor, places: Array) -> Tensor:
+        if x.builder and x.shape[1] * places.size > MAX_COVERED:
+            raise Unsupported(
+                f"reads more than {MAX_COVERED:,} values over all its windows, and so much does "
+                "not stay in cache with a row in each vector lane",
+                "give each cell a smaller part of the grid",
+            )
         covered = _covered(x, places).reshape(x.shape[0], groups, -1, *places.shape)
         operands = covered.transpose(1, 0, 3, 4, 2).reshape(groups, x.shape[0], len(places), -1)
         parts = [
@@ -114,21 +142,20 @@ def convolution(
             )
             for g in range(groups)
         ]
-        joined = concatenate(parts, 2).transpose(0, 2, 1)
-        return joined.reshape(x.shape[0], -1, *(window.positions for window in windows))
+        return concatenate(parts, 2).transpose(0, 2, 1)
 
-    fixed = weights.known is not None and (bias is None or bias.known is not None)
-    return _once_for_all_rows(operator, x) if fixed else operator(x)
+    if weights.known is None or (bias is not None and bias.known is None):
+        return _at_all_positions(operator, x, taps)
+    return _once_for_all_rows(lambda x: _slid(operator, x, windows, taps), x)
 
 
-def _pooled(x: Tensor, windows: Sequence[Window], pool: Callable[[Array], Tensor]) -> Tensor:
-    result = pool(_places([window.taps() for window in windows], x.shape[2:]))
-    return result.reshape(*x.shape[:2], *(window.positions for window in windows))
+def _pooled(x: Tensor, windows: Sequence[Window], pool: Operator) -> Tensor:
+    return _slid(pool, x, windows, [window.taps() for window in windows])
 
 
 def max_pool(x: Tensor, windows: Sequence[Window]) -> Tensor:
     return _pooled(
-        x, windows, lambda places: combined("maximum", _covered(x, places, -math.inf), [3])
+        x, windows, lambda x, places: combined("maximum", _covered(x, places, -math.inf), [3])
     )
 
 
@@ -140,7 +167,9 @@ def average_pool(
         return np.asarray(((window.taps() >= low) & (window.taps() < high)).sum(axis=1))
 
     counts = reduce(np.multiply.outer, map(counted, windows, x.shape[2:]))
-    return _pooled(x, windows, lambda places: total(_covered(x, places), [3])) / (divisor or counts)
+    return _pooled(x, windows, lambda x, places: total(_covered(x, places), [3])) / (
+        divisor or counts
+    )
 
 
 def adaptive_pool(x: Tensor, counts: Sequence[int], largest: bool) -> Tensor:

@@ -39,7 +39,7 @@ static void add_any_shape(draft *d, ls_step_kind operation, uint32_t count, plac
 
 /* Functions take instances in pairs, so both odd and even counts matter. */
 static void check_each_operation(ls_dtype dtype) {
-    for (ls_step_kind operation = LS_STEP_ADD; operation < LS_STEP_COUNT; operation++)
+    for (ls_step_kind operation = LS_STEP_ADD; operation < LS_STEP_CONVOLUTION; operation++)
         for (uint32_t trial = 0; trial < 4 && operation != LS_STEP_CHECK; trial++) {
             draft *d = with_input(dtype, 9);
             if (trial == 2) d->spec.slot_count += 1500; /* which leaves one strip to a block */
@@ -125,7 +125,7 @@ static void check_random_programs(ls_dtype dtype) {
         for (uint32_t more = random_below(&seed, 3); more--;)
             add_input(d, INPUT_TYPES[random_below(&seed, 4)], up_to(6), random_below(&seed, 3));
         for (uint32_t left = up_to(MAX_STEPS); left--;) {
-            ls_step_kind operation = up_to(LS_STEP_COUNT - 1);
+            ls_step_kind operation = up_to(LS_STEP_CONVOLUTION - 1);
             if (operation == LS_STEP_CHECK || random_below(&seed, 4) == 0)
                 operation = LS_STEP_PRODUCT;
             uint32_t count = up_to(operation == LS_STEP_PRODUCT ? 2 : 7);

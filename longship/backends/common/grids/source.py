@@ -1,0 +1,63 @@
+"""A model that takes (1, channels, *grid), in its own library."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longship._native.backend import NativeBackend, TensorType
+from longship.compiler.ir.stencils import TRIAL_SIDES, Model, Sides, shown
+
+Array = NDArray[Any]
+
+
+class BlockFailure(Exception):
+    """The model raised an error, or its answer does not fit the outputs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockModel:
+    axes: int
+    inputs: Sequence[TensorType]
+    # From each input as (width, *sides), or (width,) if it is uniform, to each output likewise.
+    call: Callable[[Sequence[Array], Sides], list[Array]]
+    record: Model | None  # the same on a symbolic block
+    inner: Callable[[Sequence[Sides]], NativeBackend]  # for pieces, given each output's shrink
+    only_sides: Sides | None = None  # if its file states them
+
+    def made_up(self, sides: Sides, low: float = 0.25, high: float = 0.75) -> list[Array]:
+        """By default inside the domain of logarithms, roots and fractions."""
+        random, arrays = np.random.default_rng(0), []
+        for tensor in self.inputs:
+            shape = (tensor.width, *sides) if tensor.per_row else (tensor.width,)
+            values = random.random(shape)
+            if tensor.per_row:  # a slope, so that the mean of a part is not that of the whole
+                values = 0.7 * values + 0.3 * np.indices(sides).sum(axis=0) / sum(sides)
+            real = tensor.dtype.kind == "f"
+            arrays.append(
+                (low + (high - low) * values if real else values > 0.5).astype(tensor.dtype)
+            )
+        return arrays
+
+    def first_answer(self) -> tuple[Sides, list[Array]]:
+        """To the smallest block that it takes."""
+        trials = [(side,) * self.axes for side in TRIAL_SIDES[self.axes]]
+        failures = []
+        for sides in [self.only_sides] if self.only_sides else trials:
+            try:
+                return sides, self.call(self.made_up(sides), sides)
+            except BlockFailure as failure:
+                failures.append(f"on a block of {shown(sides)} cells, {failure}")
+        raise BlockFailure(failures[0])
+
+
+def channels_of(name: str, shape: Sequence[int], width: int, axes: int) -> Sides:
+    """An output's shape as (width, *sides). It may lack an axis of length 1 before those."""
+    if len(shape) < axes or math.prod(shape[:-axes]) != width or 0 in shape:
+        raise BlockFailure(
+            f"its answer for {name} has shape {tuple(shape)}, and not (1, {width}, *grid)"
+        )
+    return width, *shape[-axes:]

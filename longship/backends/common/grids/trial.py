@@ -1,0 +1,89 @@
+"""Compares a backend's answer on part of a block with the model's on all of it.
+
+The part starts at an odd cell and has other sides, so this also shows whether the answer depends on
+the decomposition.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from longship._native.backends.grid import GridBackend
+from longship.backends.common.compiled import differ
+from longship.backends.common.grids.source import Array, BlockFailure, BlockModel
+from longship.compiler.ir.stencils import NotAStencil, most_reach, shown, shrinks_of
+from longship.errors import FieldError, PeerFailure, ResponseRejected
+
+_INNER_SIDES = {1: (150,), 2: (37, 42), 3: (9, 10, 11)}
+_BEFORE, _AFTER = 1, 2  # cells of the block beyond the part
+_HALF_EPSILON = 1e-5  # a thousand such roundings are a few of float16's
+
+
+def difference(model: BlockModel, backend: GridBackend, is_rough: bool) -> str:
+    """Nothing if they differ only by rounding; if `is_rough`, by that of float32."""
+    halo = backend.halo
+    part = tuple(side + 2 * halo for side in _INNER_SIDES[model.axes])
+    sides = model.only_sides or tuple(side + _BEFORE + _AFTER for side in part)
+    start = _BEFORE if min(sides) > 2 * halo + _BEFORE + _AFTER else 0
+    part = tuple(
+        min(a, b - bool(start) * (_BEFORE + _AFTER)) for a, b in zip(part, sides, strict=True)
+    )
+    cut = (slice(None), *(slice(start, start + side) for side in part))
+    types = [tensor.dtype for tensor in (*backend.inputs, *backend.outputs)]
+    epsilon = float(np.finfo(np.float32 if is_rough or np.float32 in types else np.float64).eps)
+    if any(tensor.half_type for tensor in model.inputs):
+        epsilon = _HALF_EPSILON
+    for low, high in (0.25, 0.75), (-3, 3):
+        arrays = model.made_up(sides, low, high)
+        try:
+            expected = model.call(arrays, sides)
+            given = [np.moveaxis(a[cut], 0, -1) if a.ndim > 1 else a for a in arrays]
+            found = backend.evaluate_block(given, part)
+        except (BlockFailure, FieldError, PeerFailure, ResponseRejected) as failure:
+            if low < 0:  # it may object to these values
+                break
+            return f"it fails on a block of {shown(sides)} cells, or on a part of it ({failure})"
+        for ours, theirs in zip(found, expected, strict=True):
+            firsts = (start + halo - shrink for shrink in shrinks_of(sides, theirs.shape[1:]))
+            inner = (slice(first, first + n) for first, n in zip(firsts, ours.shape, strict=False))
+            theirs = np.moveaxis(theirs, 0, -1)[tuple(inner)]
+            if theirs.shape != ours.shape:
+                return f"it answers a block of {shown(sides)} cells with too few"
+            ours, theirs = (array.reshape(-1, array.shape[-1]) for array in (ours, theirs))
+            if (apart := differ(ours, theirs, epsilon)).any():
+                return (
+                    f"a trial cell's answer is {ours[apart][0]:.7g} in one block, and "
+                    f"{theirs[apart][0]:.7g} in a larger one"
+                )
+    return ""
+
+
+def measured_reach(
+    model: BlockModel, least: int, halo: int, backend: Callable[[int], GridBackend]
+) -> int:
+    """`halo` if that is enough, and otherwise the least that is. `backend` takes a halo."""
+    _check_repeatable(model)
+    low, high = least - 1, max(least, halo)  # the first is too thin
+    while problem := difference(model, backend(high), is_rough=True):
+        if high >= most_reach(model.axes):
+            raise NotAStencil(
+                f"its reach is unbounded or more than {high} cells, or its answer depends on where "
+                f"a block starts or how large it is: {problem}",
+                "let it use only a fixed neighbourhood of each cell, with no stride",
+            )
+        low, high = high, min(2 * high + 1, most_reach(model.axes))
+    while high > halo and high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if difference(model, backend(middle), True) else (low, middle)
+    return high
+
+
+def _check_repeatable(model: BlockModel) -> None:
+    def same(first: Sequence[Array], second: Sequence[Array]) -> bool:
+        return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(first, second, strict=True))
+
+    if not same(model.first_answer()[1], model.first_answer()[1]):
+        raise NotAStencil(
+            "it gives another answer in each call",
+            "keep no state in it, and pass noise as an input",
+        )

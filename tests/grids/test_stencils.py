@@ -1,0 +1,320 @@
+"""A model's reach, and its answer on a block, whichever way its pieces are evaluated."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from longship import Capabilities, Field, PlanError, Programme, Table
+from longship._native.backends.fused import available_kernels
+from longship.backends.common.grids import loader
+from longship.backends.registry import load_model
+
+torch = pytest.importorskip("torch")
+from support.grids import Function, exported, network, on_whole_block  # noqa: E402
+
+nn, F = torch.nn, torch.nn.functional
+
+
+def load(model, halo, inputs=2, outputs=2, **options):
+    return load_model(
+        Programme("closure", model, {"x": inputs}, {"y": outputs}, halo=halo, **options)
+    )
+
+
+def assert_like_pytorch(loaded, module, sides, halo):
+    x = np.random.default_rng(0).normal(size=(*sides, loaded.backend.inputs[0].width))
+    wanted = on_whole_block(module, x, halo)
+    (got,) = loaded.backend.evaluate_block([x], sides)
+    np.testing.assert_allclose(got, wanted, rtol=0, atol=2e-5 * abs(wanted).max())
+    order = [*reversed(range(len(sides))), len(sides)]
+    (fortran,) = loaded.backend.evaluate_block([x.transpose(order)], sides[::-1], is_reversed=True)
+    np.testing.assert_allclose(
+        fortran.transpose(order), wanted, rtol=0, atol=2e-5 * abs(wanted).max()
+    )
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(loader, "_longest_sides", lambda stages, axes, ghosts: [5, 7, 9][-axes:])
+    sides = dict.fromkeys((1, 2, 3), 7)
+    monkeypatch.setattr(loader, "_LIBRARY_SIDES", {"onnxruntime": sides, "python": sides})
+
+
+def differences(x):
+    centre = x[..., 1:-1, 1:-1]
+    return (x[..., 2:, 1:-1] - x[..., :-2, 1:-1]) * (x[..., 1:-1, 2:] - centre).abs().sqrt()
+
+
+def one_sided(x, a, b):
+    return b(F.pad(a(F.pad(x, (2, 0, 0, 1))).tanh(), (2, 0, 0, 1)))
+
+
+def residual(x, first, norm, depthwise, last):
+    h = F.gelu(norm(first(x)))
+    return last(torch.cat([h + depthwise(h).relu(), x], 1)) * x.sigmoid()
+
+
+def by_levels(x, layer):
+    return layer(x[:, None]).tanh().sum(1)
+
+
+def without_its_rim(x):
+    y = x.clone()
+    y[..., :2, :] = 0
+    return y
+
+
+def batch_norm(channels):
+    norm = nn.BatchNorm2d(channels)
+    norm.running_mean.uniform_(-1, 1), norm.running_var.uniform_(0.5, 2)
+    return norm
+
+
+# Each with its axes and its reach.
+MODELS = {
+    "padded": lambda: (network(2, [2, 16, 16, 2], padding=1), 2, 3),
+    "shrinking": lambda: (network(2, [2, 5, 2], 5, nn.SiLU), 2, 4),
+    "line": lambda: (network(1, [2, 30, 2], 7, padding="same", dilation=3), 1, 18),
+    "volume": lambda: (network(3, [2, 4, 2], (3, 1, 5), padding=(1, 0, 0)), 3, 4),
+    "circular": lambda: (network(2, [2, 4, 2], padding=1, padding_mode="circular"), 2, 2),
+    "reflected": lambda: (
+        network(2, [2, 4, 2], padding=2, dilation=2, padding_mode="reflect"),
+        2,
+        4,
+    ),
+    "pointwise": lambda: (network(2, [2, 8, 2], 1), 2, 0),
+    "differences": lambda: (Function(differences), 2, 1),
+    "rolled": lambda: (Function(lambda x: x.roll(2, 2) - x.roll(-1, 3)), 2, 2),
+    "only moved": lambda: (
+        Function(lambda x: torch.cat([x[:, :1].roll(1, 3), 0 * x.new_ones(x[:, :1].shape) + 3], 1)),
+        2,
+        1,
+    ),
+    "one-sided": lambda: (
+        Function(one_sided, nn.Conv2d(2, 3, (2, 3)), nn.Conv2d(3, 2, (2, 3))),
+        2,
+        4,
+    ),
+    "residual": lambda: (
+        Function(
+            residual,
+            nn.Conv2d(2, 6, 3, padding=1),
+            batch_norm(6),
+            nn.Conv2d(6, 6, 3, padding=1, groups=6),
+            nn.Conv2d(8, 2, 3, padding=1),
+        ),
+        2,
+        3,
+    ),
+    "pooled": lambda: (
+        nn.Sequential(nn.MaxPool2d(3, 1, 1), nn.AvgPool2d(3, 1, 1, False, False)),
+        2,
+        2,
+    ),
+    "transposed": lambda: (nn.Sequential(nn.Conv2d(2, 3, 3), nn.ConvTranspose2d(3, 2, 3)), 2, 2),
+    "levels as an axis": lambda: (Function(by_levels, nn.Conv3d(1, 3, 3, padding=1)), 2, 1),
+    "channels last": lambda: (
+        Function(
+            lambda x, a, b: b(a(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2),
+            nn.Conv2d(2, 4, 3),
+            nn.Sequential(nn.LayerNorm(4), nn.Linear(4, 2)),
+        ),
+        2,
+        1,
+    ),
+    "rim": lambda: (Function(without_its_rim), 2, 2),
+    "float64": lambda: (network(2, [2, 3, 2], padding=1).double(), 2, 2),
+}
+
+
+def block_for(axes, halo):
+    return tuple(side + 2 * halo for side in [(23,), (11, 19), (6, 15, 10)][axes - 1])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_reach_is_exact_and_the_compiled_answer_is_pytorchs(name, small_pieces):
+    torch.manual_seed(0)
+    module, axes, reach = MODELS[name]()
+    loaded = load(module.eval(), reach + (name == "padded"), backend="fused")
+    assert f"a reach of {reach}," in loaded.reason
+    assert not loaded.warnings
+    assert_like_pytorch(loaded, module, block_for(axes, loaded.backend.halo), loaded.backend.halo)
+
+
+@pytest.mark.parametrize("name", ["shrinking", "volume", "circular", "residual", "one-sided"])
+def test_onnx_files_and_the_libraries_give_the_same(name, small_pieces, tmp_path):
+    module, axes, reach = MODELS[name]()
+    file = exported(module.eval(), tmp_path / "model.onnx", 2, block_for(axes, reach))
+    for model, backend in (file, "fused"), (file, "onnxruntime"), (module, "python"):
+        loaded = load(model, reach + 1, backend=backend)
+        assert (loaded.kind, f"a reach of {reach}" in loaded.reason) == (backend, True)
+        assert_like_pytorch(
+            loaded,
+            module,
+            block_for(axes, reach + 12),
+            reach + 1,
+        )
+
+
+def test_files_that_state_one_size_take_any(tmp_path):
+    def reshaped(x, layer):
+        return layer(x).reshape(1, 2, 20 * 30).tanh().reshape(1, 2, 20, 30)
+
+    plain, layer = network(2, [2, 4, 2], padding=1), nn.Conv2d(2, 2, 3, padding=1)
+    fixed, same = Function(reshaped, layer).eval(), nn.Sequential(layer, nn.Tanh())
+    for model, module in [
+        (exported(plain, tmp_path / "plain.onnx", 2, (20, 30), is_open=False), plain),
+        (exported(fixed, tmp_path / "fixed.onnx", 2, (20, 30), is_open=False), same),
+        (torch.export.export(fixed, (torch.rand(1, 2, 20, 30),)), same),
+        (torch.jit.trace(plain, torch.rand(1, 2, 20, 30)), plain),
+    ]:
+        assert_like_pytorch(load(model, 2, backend="fused"), module, (41, 9), 2)
+    with pytest.raises(PlanError, match="take a block of any size"):
+        load(tmp_path / "fixed.onnx", 2, backend="onnxruntime")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_networks_keep_every_bit_wherever_a_block_is_cut(seed, monkeypatch):
+    random, axes, layers, reach = np.random.default_rng(seed), 1 + seed % 3, [], 0
+    monkeypatch.setenv("LONGSHIP_KERNEL", random.choice(available_kernels()))
+    torch.manual_seed(seed)
+    channels = [2, *random.integers(1, 20 if axes < 3 else 5, random.integers(1, 3)).tolist(), 2]
+    for pair in pairwise(channels):
+        halves, dilation = (
+            random.integers(0, 2 + (axes < 3), axes),
+            random.integers(1, 3 - axes // 3),
+        )
+        padding = (halves * dilation * random.integers(2, size=axes)).tolist()
+        layers += [
+            network(axes, pair, (2 * halves + 1).tolist(), padding=padding, dilation=dilation),
+            nn.ELU(),
+        ]
+        reach += halves * dilation
+    module, halo = nn.Sequential(*layers), int(reach.max())
+    loaded = load(module, halo, backend="fused")
+    assert f"a reach of {halo}," in loaded.reason
+    sides = (2 * halo + random.integers(1, [400, 70, 14][axes - 1], axes)).tolist()
+    assert_like_pytorch(loaded, module, sides, halo)
+    x = random.normal(size=(*sides, 2))
+    starts = [random.integers(side - 2 * halo) for side in sides]
+    part = x[tuple(slice(start, None) for start in starts)]
+    whole, cut = (loaded.backend.evaluate_block([each], each.shape[:-1])[0] for each in (x, part))
+    assert np.array_equal(cut, whole[tuple(slice(start, None) for start in starts)])
+
+
+def u_net(x, down, up):
+    return x + up(down(x).relu())
+
+
+def with_coordinates(x, layer):
+    return layer(x + torch.linspace(0, 1, x.shape[-1]))
+
+
+def with_a_sponge(x, layer):
+    y = layer(x)
+    y[..., : x.shape[-1] // 4] = 0
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "layers", "reason"),
+    [
+        (lambda x, a: a(x - x.mean((2, 3), keepdim=True)), [], "unbounded.*aten::mean"),
+        (lambda x, a: a(x) / x.abs().amax(), [], "unbounded.*aten::amax"),
+        (lambda x, a, norm: norm(a(x)), [nn.GroupNorm(1, 2)], "unbounded.*group_norm"),
+        (
+            lambda x, a, b, c: u_net(a(x), b, c),
+            [nn.Conv2d(2, 2, 2, 2), nn.Upsample(None, 2)],
+            "convolution has a stride",
+        ),
+        (lambda x, a: F.max_pool2d(a(x), 2), [], "max_pool2d.* has a stride"),
+        (lambda x, a: a(x).cumsum(3), [], "its place in the block"),
+        (with_coordinates, [], "its place in the block"),
+        (with_a_sponge, [], "size of the block"),
+        (lambda x, a: a(x) / x.shape[-1], [], "size of the block"),
+        (lambda x, a: a(x)[..., 1:], [], "not clear which cells"),
+        (lambda x, a: torch.fft.irfft2(torch.fft.rfft2(a(x)) ** 2, x.shape[2:]), [], "unbounded"),
+        (lambda x, a: a(x) + torch.randn_like(x), [], "another answer in each call"),
+    ],
+)
+def test_a_model_that_no_halo_can_serve_is_refused_with_the_reason(function, layers, reason):
+    with pytest.raises(PlanError, match=f"no halo can.*{reason}"):
+        load(Function(function, nn.Conv2d(2, 2, 3, padding=1), *layers), 8)
+
+
+def laplacian(x):
+    return sum(np.roll(x, step, axis) for step in (-2, 2) for axis in range(2, x.ndim)) - x
+
+
+def test_a_thin_halo_is_refused_with_the_width_that_is_needed(tmp_path):
+    module = network(2, [2, 4, 4, 2], padding=1)
+    file = exported(module, tmp_path / "model.onnx", 2, (9, 9))
+    for model, halo, needed in (module, 2, 3), (file, 0, 3), (laplacian, 1, 2), (laplacian, 0, 2):
+        with pytest.raises(PlanError, match=f"but halo={halo}. It needs halo={needed}:"):
+            load(model, halo)
+
+
+def test_a_model_with_no_graph_is_measured_and_says_so(small_pieces):
+    loaded = load(laplacian, 2)
+    assert loaded.backend.grid_axes == (1, 2, 3)
+    assert "cannot be worked out" in loaded.warnings[0]
+    for axes in 1, 2, 3:
+        assert_like_pytorch(
+            loaded, Function(lambda x: torch.tensor(laplacian(x.numpy()))), block_for(axes, 2), 2
+        )
+
+
+class Several(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.kinds = nn.Conv2d(3, 2, 3, padding=1), nn.Embedding(4, 1)
+
+    def forward(self, u, land, dt):
+        h = self.layer(torch.cat([u, self.of(land)], 1)) * dt
+        return {"rim": h[:, 1:, 1:-1, 1:-1], "force": h}
+
+    def of(self, land):
+        return land.float()
+
+
+class WithEmbedding(Several):
+    def of(self, land):
+        return self.kinds(land)[..., 0]
+
+
+@pytest.mark.parametrize(("kind", "backend"), [(Several, "fused"), (WithEmbedding, "python")])
+def test_several_fields_with_whole_numbers_and_a_uniform_one(kind, backend, tmp_path):
+    module, random = kind().eval(), np.random.default_rng(0)
+    u, land = random.normal(size=(9, 12, 2)).astype("f4"), random.integers(4, size=(9, 12, 1))
+    given = (
+        *(torch.tensor(np.moveaxis(each, -1, 0)[None]) for each in (u, land)),
+        torch.tensor([0.5]),
+    )
+    wanted = {name: np.moveaxis(y[0].detach().numpy(), 0, -1) for name, y in module(*given).items()}
+    names = {"input_names": ["u", "land", "dt"], "output_names": ["rim", "force"]}
+    torch.onnx.export(module, given, tmp_path / "model.onnx", dynamo=False, **names)
+    inputs = {"u": 2, "land": Field(1, dtype="int64"), "dt": Field(1, uniform=True)}
+    for model in module, tmp_path / "model.onnx":
+        loaded = load_model(Programme("closure", model, inputs, {"force": 2, "rim": 1}, halo=1))
+        assert (loaded.kind == "fused") == (backend == "fused")
+        answers = loaded.backend.evaluate_block([u, land, np.array([0.5])], (9, 12))
+        got = {name: answer for (name,), answer in zip(loaded.output_fields, answers, strict=True)}
+        np.testing.assert_allclose(got["force"], wanted["force"][1:-1, 1:-1], atol=1e-6)
+        np.testing.assert_allclose(got["rim"], wanted["rim"], atol=1e-6)
+
+
+def test_mistakes_are_named(tmp_path):
+    module = network(2, [2, 2])
+    last = exported(Function(lambda x: 2 * x), tmp_path / "last.onnx", 9, (9, 2), is_open=False)
+    file = exported(module, tmp_path / "model.onnx", 2, (9, 9))
+    for make, message in [
+        (lambda: load(module, 1, inputs=3), "takes no block.*2 channels"),
+        (lambda: load(module, 1, outputs=3), r"not \(1, 3, \*grid\)"),
+        (lambda: load(file, 1, outputs=3), r"not \(1, 3, \*grid\)"),
+        (lambda: load(last, 1), "channels first"),
+        (lambda: load(Table([[0, 1]], [0, 1]), 1, 1, 1), "no use for halo="),
+        (lambda: load(module, 1, capabilities=Capabilities(preferred_batch=8)), "preferred_batch"),
+    ]:
+        with pytest.raises(PlanError, match=message):
+            make()

@@ -27,6 +27,7 @@ BOUND_HEADERS = [
     "backends/table.h",
     "backends/plugin.h",
     "backends/adapter.h",
+    "backends/indices.h",
     "backends/processes.h",
     "backends/reservoir.h",
     "equation/equation.h",

@@ -1,6 +1,6 @@
 """A model that C threads can evaluate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,8 @@ from longship._native._core import ffi, lib
 from longship.errors import FieldError, PeerFailure, ResponseRejected
 
 ERRORS = {lib.LS_ANSWER_UNFIT: ResponseRejected, lib.LS_REQUEST_UNFIT: FieldError}
+
+Length = str | None  # the name of a field's own length, or None for the rows
 
 
 class TensorType(NamedTuple):
@@ -21,6 +23,11 @@ class TensorType(NamedTuple):
     shape: tuple[int, ...] | None = None  # of one row, if that is not (width,)
     half_type: str | None = None  # "float16" or "bfloat16", if the model narrows an input to that
     length: str | None = None  # if it has an entry for each of these, and not for each row
+
+
+def length_names(tensors: Iterable[TensorType]) -> list[str]:
+    """Of a backend's inputs and then its outputs, in the order of a request's `lengths`."""
+    return list(dict.fromkeys(tensor.length for tensor in tensors if tensor.length))
 
 
 def text_of(characters: Any) -> str:
@@ -50,29 +57,42 @@ class NativeBackend:
         """0 if a request is evaluated whole."""
         return int(self.struct.tile_rows)
 
-    def evaluate(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    def evaluate(
+        self, inputs: Sequence[NDArray[Any]], counts: Mapping[Length, int] | None = None
+    ) -> list[NDArray[Any]]:
         """Evaluate on this thread, in the tiles that a host would cut.
 
-        Of an input that is not `per_row`, only the first row is read.
+        Of an input that is not `per_row`, only the first row is read. `counts` is needed only for
+        a length that no input has.
         """
-        return self.prepared(inputs)()
+        return self.prepared(inputs, counts)()
 
-    def prepared(self, inputs: Sequence[NDArray[Any]]) -> Callable[[], list[NDArray[Any]]]:
+    def prepared(
+        self, inputs: Sequence[NDArray[Any]], counts: Mapping[Length, int] | None = None
+    ) -> Callable[[], list[NDArray[Any]]]:
         """A call that does no more than evaluate the tiles, so that it can be timed."""
-        rows = max(map(len, inputs))
-        sources = [self._aligned(t.dtype, rows if t.per_row else 1, t.width) for t in self.inputs]
+        sizes = dict(counts or {})
+        for tensor, array in zip(self.inputs, inputs, strict=True):
+            sizes[tensor.length] = max(sizes.get(tensor.length, 0), len(array))
+        rows = sizes[None]
+        sources = [
+            self._aligned(t.dtype, sizes[t.length] if t.per_row else 1, t.width)
+            for t in self.inputs
+        ]
         for source, array in zip(sources, inputs, strict=True):
             source[:] = np.reshape(array, (-1, source.shape[1]))[: len(source)]
-        results = [self._aligned(tensor.dtype, rows, tensor.width) for tensor in self.outputs]
+        results = [self._aligned(t.dtype, sizes[t.length], t.width) for t in self.outputs]
         step, struct = self.tile_rows or max(rows, 1), self.struct
         workspace_bytes = struct.workspace_bytes + step * struct.workspace_bytes_per_row
         workspace = ffi.from_buffer(self._aligned(np.dtype(np.uint8), workspace_bytes, 1))
-        request = ffi.new("ls_identity *", {"exchange": 1, "rows": rows})
+        lengths = [sizes[name] for name in length_names(self.inputs + self.outputs)]
+        request = ffi.new("ls_identity *", {"exchange": 1, "rows": rows, "lengths": lengths})
         message = ffi.new("char[]", lib.LS_MESSAGE_BYTES)
         usage = ffi.new("ls_usage *")
         tiles = []  # each with what its batch points to
         for first in range(0, rows, step):
-            reads = ffi.new("void *[]", [ffi.from_buffer(a[first % len(a) :]) for a in sources])
+            parts = [array[first % max(len(array), 1) :] for array in sources]
+            reads = ffi.new("void *[]", list(map(ffi.from_buffer, parts)))
             writes = ffi.new("void *[]", [ffi.from_buffer(array[first:]) for array in results])
             tile = [request, min(step, rows - first), reads, writes, workspace, message]
             tile += [usage, 1, True]

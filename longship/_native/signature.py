@@ -1,10 +1,9 @@
 """The tensors that a programme's requests carry."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from longship._native._core import ffi, lib
-from longship._native.backend import TensorType
+from longship._native.backend import TensorType, length_names
 from longship._native.dtypes import code_of
 
 
@@ -40,11 +39,6 @@ class Signature(NamedTuple):
         if tensor.length:
             entries = lib.LS_OWN_LENGTH + self.lengths.index(tensor.length)
         return code_of(tensor.dtype), tensor.width, entries
-
-
-def length_names(tensors: Iterable[TensorType]) -> list[str]:
-    """Of a backend's inputs and then its outputs, in the order of a request's `lengths`."""
-    return list(dict.fromkeys(tensor.length for tensor in tensors if tensor.length))
 
 
 def numbers_of(struct: Any) -> dict[str, int]:

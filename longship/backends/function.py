@@ -37,6 +37,12 @@ def _load_grid(programme: ProgrammeSpec) -> LoadedModel:
     return load_function_grid(programme, *_calling(programme))
 
 
+def _load_graph(programme: ProgrammeSpec) -> LoadedModel:
+    from longship.backends.graphs import python_calls
+
+    return python_calls.load_function(programme, *_calling(programme))
+
+
 def _calling(
     programme: ProgrammeSpec,
 ) -> tuple[list[python.Argument], Callable[[Sequence[Any], int], Any]]:
@@ -120,5 +126,6 @@ KIND = ModelKind(
     load_function,
     backends=("python",),
     load_grid=_load_grid,
+    load_graph=_load_graph,
     accepts=lambda model: callable(model) and not isinstance(model, type),
 )

@@ -107,12 +107,29 @@ def _check_dtypes(programme: ProgrammeSpec, model: LoadedModel) -> None:
                 )
 
 
+def _for_graphs(kind: ModelKind, programme: ProgrammeSpec) -> ModelKind:
+    if not kind.load_graph:
+        raise PlanError(
+            f"a model of the kind {kind.name!r} answers for one cell at a time, so no field can "
+            "have length=. Use an ONNX file, a PyTorch model or a function."
+        )
+    if programme.backend == "fused":
+        raise PlanError(
+            'a model whose fields have length= is not compiled. Leave out backend="fused".'
+        )
+    return kind._replace(load=kind.load_graph)
+
+
 def choose_backend(programme: ProgrammeSpec) -> LoadedModel:
     """Loads the model, but neither checks nor applies its capabilities."""
     with prefixed(programme.name):
         if isinstance(model := programme._model_to_run, DeferredModel):
             return load_with_jacobians(ModelKind("stored", model.load), programme)
         kind = kind_of(model)
+        if kind and any(
+            f.length for f in (*programme.inputs.values(), *programme.outputs.values())
+        ):
+            kind = _for_graphs(kind, programme)
         if kind and programme.backend not in ("auto", *kind.backends):
             choices = f"choose {' or '.join(map(repr, kind.backends))}"
             raise PlanError(

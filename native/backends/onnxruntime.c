@@ -194,7 +194,9 @@ static void release_values(const ort_api *api, ort_value **values, size_t count)
 /* An index outside a table is the request's mistake, if the request holds whole numbers. Only the
  * runtime's words tell it from other errors. */
 static ls_batch_status failure(const ls_ort_graph *graph, const char *message) {
-    if (!strstr(message, "out of data bounds")) return LS_MODEL_FAILED;
+    if (!strstr(message, "out of data bounds") && !strstr(message, "invalid ind") &&
+        !strstr(message, "Out of range value in index"))
+        return LS_MODEL_FAILED;
     for (size_t i = 0; i < graph->input_count; i++)
         if (graph->inputs[i].type != ORT_FLOAT && graph->inputs[i].type != ORT_DOUBLE)
             return LS_REQUEST_UNFIT;

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from longship._native._core import ffi, lib
-from longship._native.backend import NativeBackend, TensorType
+from longship._native.backend import NativeBackend, TensorType, length_names
 from longship.errors import ResponseRejected, describe
 
 
@@ -33,15 +33,18 @@ Evaluate = Callable[[Batch], None]
 def callback_backend(
     evaluate: Evaluate, inputs: Sequence[TensorType], outputs: Sequence[TensorType]
 ) -> NativeBackend:
-    handle = ffi.new_handle((evaluate, inputs, outputs))
+    handle = ffi.new_handle((evaluate, inputs, outputs, length_names((*inputs, *outputs))))
     row_bytes = sum(tensor.dtype.itemsize * tensor.width for tensor in (*inputs, *outputs))
     spec = {"model": handle, "evaluate": lib.ls_python_evaluate, "bytes_per_row": row_bytes}
     return NativeBackend(ffi.new("ls_backend *", spec), inputs, outputs, keep=handle)
 
 
-def _arrays(pointers: Any, tensors: Sequence[TensorType], rows: int) -> list[NDArray[Any]]:
+def _arrays(
+    pointers: Any, tensors: Sequence[TensorType], batch: Any, lengths: Sequence[str]
+) -> list[NDArray[Any]]:
     arrays = []
-    for i, (dtype, width, per_row, shape, *_) in enumerate(tensors):
+    for i, (dtype, width, per_row, shape, _, length) in enumerate(tensors):
+        rows = batch.request.lengths[lengths.index(length)] if length else batch.rows
         memory = ffi.buffer(pointers[i], (rows if per_row else 1) * width * dtype.itemsize)
         one_row = (width,) if shape is None else shape
         arrays.append(np.ndarray((rows, *one_row) if per_row else one_row, dtype, memory))
@@ -49,10 +52,10 @@ def _arrays(pointers: Any, tensors: Sequence[TensorType], rows: int) -> list[NDA
 
 
 def ls_python_evaluate(handle: Any, batch: Any) -> int:
-    evaluate, inputs, outputs = ffi.from_handle(handle)
+    evaluate, inputs, outputs, lengths = ffi.from_handle(handle)
     try:
-        rows = batch.rows
-        reads, writes = _arrays(batch.inputs, inputs, rows), _arrays(batch.outputs, outputs, rows)
+        reads = _arrays(batch.inputs, inputs, batch, lengths)
+        writes = _arrays(batch.outputs, outputs, batch, lengths)
         evaluate(Batch(reads, writes, batch.request, batch.threads))
         return int(lib.LS_EVALUATED)
     except ResponseRejected as error:

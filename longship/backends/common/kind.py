@@ -88,9 +88,9 @@ class ModelKind(NamedTuple):
     backends: tuple[str, ...] = ()  # the values of the programme's backend= that `load` obeys
     # Whether to compile this model on saving it, because loading it would import a library.
     stores_program: Callable[[Any], bool] | None = None
-    load_grid: Callable[[ProgrammeSpec], LoadedModel] | None = (
-        None  # in place of `load`, with a halo
-    )
+    # In place of `load`: with a halo, and if a field has a length of its own.
+    load_grid: Callable[[ProgrammeSpec], LoadedModel] | None = None
+    load_graph: Callable[[ProgrammeSpec], LoadedModel] | None = None
 
     # Objects of this kind
     types: tuple[type, ...] = ()

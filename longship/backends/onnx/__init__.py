@@ -23,6 +23,12 @@ def _load_grid(programme: ProgrammeSpec) -> LoadedModel:
     return load_onnx_grid(programme)
 
 
+def _load_graph(programme: ProgrammeSpec) -> LoadedModel:
+    from longship.backends.graphs.onnx_files import load_onnx
+
+    return load_onnx(programme)
+
+
 def self_contained(path: Path) -> bytes:
     """The model with its external data inlined. It loads with the same digest as the file."""
     from longship.backends.onnx.file import read_model
@@ -41,6 +47,7 @@ KIND = ModelKind(
     _load,
     runs_code=False,
     backends=("fused", "onnxruntime"),
+    load_graph=_load_graph,
     suffixes=(".onnx",),
     read=self_contained,
     stated_fields=_stated_fields,

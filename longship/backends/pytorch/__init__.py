@@ -26,6 +26,13 @@ def _load_grid(programme: ProgrammeSpec) -> LoadedModel:
     return load_pytorch_grid(programme)
 
 
+def _load_graph(programme: ProgrammeSpec) -> LoadedModel:
+    import_torch()
+    from longship.backends.graphs.pytorch_models import load_pytorch
+
+    return load_pytorch(programme)
+
+
 def _stated_fields(path: Path) -> StatedFields:
     from longship.backends.pytorch.stated import stated_fields
 
@@ -37,6 +44,7 @@ KIND = ModelKind(
     _load,
     backends=("fused", "python"),
     stores_program=lambda _: True,
+    load_graph=_load_graph,
     accepts=is_pytorch,
     reduce=reduce_pytorch,
     suffixes=(".pt", ".pth", ".pt2", ".ptc", ".ts", ".torchscript", ".jit", ".ckpt"),

@@ -1,0 +1,121 @@
+"""Runs a model on small made-up meshes. Until a column is known to be an index, it holds 0 or 1."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longship._native.backend import Length, NativeBackend, length_names
+from longship.backends.common.python_models import ROW_COUNTS
+from longship.backends.graphs.arguments import GraphArgument
+
+Arrays = list[NDArray[Any]]  # each is (entries, width)
+Counts = Mapping[Length, int]
+
+# As with the rows, none is a likely width, and no two are equal.
+_COUNTS = (ROW_COUNTS[0], 29, 31, 37, 41), (ROW_COUNTS[1], 43, 47, 53, 59)
+
+
+class Way(NamedTuple):
+    """One way to call a model."""
+
+    arguments: Sequence[GraphArgument]
+    backend: NativeBackend
+    run: Callable[[Arrays, Counts], Arrays]  # as the backend does, but it raises the model's errors
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.arguments))
+
+
+class Trial:
+    def __init__(self, way: Way) -> None:
+        self.way, self.arguments = way, way.arguments
+        self.lengths: list[Length] = [None, *length_names(way.backend.inputs + way.backend.outputs)]
+        self.counts, self.larger = (dict(zip(self.lengths, n, strict=False)) for n in _COUNTS)
+        # The inputs that are given whole numbers.
+        self.whole = [at for at, item in enumerate(way.arguments) if item.is_integer]
+
+    @property
+    def rounding(self) -> float:
+        """More than the order of a sum changes an answer by, as a part of its size."""
+        dtypes = {item.dtype for item in self.arguments}
+        if dtypes & {"float16", "bfloat16"}:
+            return 0.03
+        return 1e-9 if "float64" in dtypes and "float32" not in dtypes else 1e-5
+
+    def made_up(self, filler: int = 1, seed: int = 0, counts: Counts | None = None) -> Arrays:
+        """Every whole number is `filler`, but a uniform one, which is often a count, is 1."""
+        arrays = []
+        for at, item in enumerate(self.arguments):
+            entries = (counts or self.counts)[item.length] if item.form == "rows" else 1
+            array = np.random.default_rng([at, seed]).uniform(
+                0.25, 0.75, (entries, item.tensor.width)
+            )
+            if item.binding.uniform:
+                array[:] = 1 if at in self.whole or item.dtype == "bool" else array[:1]
+            elif at in self.whole or item.dtype == "bool":
+                array[:] = filler
+            arrays.append(array)
+        return arrays
+
+    def meshes(self, other: int, counts: Counts | None = None) -> list[Arrays]:
+        """With whole numbers that are 1 or `other`: at random, and then by turns in the columns.
+
+        In the second, no edge leads from a cell to itself, where a direction would be NaN.
+        """
+        mixed, striped = self.made_up(counts=counts), self.made_up(counts=counts)
+        rng, turns = np.random.default_rng(0), dict.fromkeys(self.lengths, 0)
+        for at in self.whole:
+            if not (item := self.arguments[at]).binding.uniform:
+                mixed[at][rng.random(mixed[at].shape) < 0.5] = other
+                striped[at][:, turns[item.length] % 2 :: 2] = other
+                turns[item.length] += item.binding.width
+        return [mixed, striped]
+
+    def answer(self, arrays: Arrays, counts: Counts | None = None) -> Arrays:
+        typed = [
+            a.astype(item.tensor.dtype) for a, item in zip(arrays, self.arguments, strict=True)
+        ]
+        with np.errstate(all="ignore"):
+            return self.way.run(typed, counts or self.counts)
+
+    def change(self, first: Arrays, second: Arrays) -> float:
+        """In the answer, between two sets of inputs."""
+        return distance(self.answer(first), self.answer(second))
+
+    def asymmetry(
+        self,
+        arrays: Arrays,
+        length: Length,
+        pair: tuple[int, int],
+        renumbered: Arrays | None = None,
+    ) -> float:
+        """0 if two entries that change places in the inputs just do so in the answer.
+
+        They do unless an index points at one of them. `renumbered` has indices that follow them.
+        """
+        backend = self.way.backend
+
+        def swapped(values: Arrays, tensors: Sequence[Any]) -> Arrays:
+            values = [array.copy() for array in values]
+            for array, tensor in zip(values, tensors, strict=True):
+                if tensor.per_row and tensor.length == length:
+                    array[list(pair)] = array[list(pair[::-1])]
+            return values
+
+        moved = self.answer(swapped(renumbered or arrays, backend.inputs))
+        return distance(swapped(self.answer(arrays), backend.outputs), moved)
+
+
+def distance(first: Arrays, second: Arrays) -> float:
+    """The largest difference, as a part of its tensor's size. What is not finite is all alike."""
+    largest = 0.0
+    for a, b in zip(first, second, strict=True):
+        finite = np.isfinite(a)
+        if (finite != np.isfinite(b)).any():
+            return 1.0
+        a, b = a[finite].astype(np.float64) / 2, b[finite].astype(np.float64) / 2
+        if size := max(abs(a).max(initial=0), abs(b).max(initial=0)):
+            largest = max(largest, float(abs(a - b).max() / size))
+    return largest

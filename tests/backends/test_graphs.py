@@ -1,12 +1,13 @@
 """Models whose fields have lengths of their own, loaded as the host loads them."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from longship import Capabilities, Field, FieldError, PlanError, Programme, Table
+from longship import Field, FieldError, Longship, PlanError, Programme, Table
 from longship.backends.registry import load_model
 
 torch = pytest.importorskip("torch")
@@ -335,6 +336,11 @@ def test_a_model_that_needs_some_edges_is_warned_of():
     assert "fails if there are no 'edges'" in warning
 
 
+def test_a_mean_over_all_cells_is_warned_of():
+    (warning,) = load(lambda x, edge_index: laplacian(x, edge_index) - x.mean(axis=0)).warnings
+    assert "how the mesh is split" in warning
+
+
 def test_a_function_that_objects_to_trial_values_still_runs():
     def model(x, edge_index):
         assert x.min() < 0
@@ -350,9 +356,28 @@ def test_what_cannot_take_a_whole_mesh_is_refused():
     for model, options, said in [
         (table, {}, "one cell at a time"),
         (Pairs(index_add), {"backend": "fused"}, "fused"),
-        (laplacian, {"capabilities": Capabilities(preferred_batch=8)}, "preferred_batch"),
         (lambda x: x, {}, "differ in length"),
         (lambda x, edge_index: x[edge_index[:, 0]], {}, "lengths in outputs="),
     ]:
         with pytest.raises(PlanError, match=said):
             load(model, **options)
+
+
+def test_saved_programmes_serve_a_solver_that_goes_on_after_a_bad_index(tmp_path):
+    models = {"module": graphs.Network(), "onnx": graphs.export_network(tmp_path / "net.onnx")}
+    for name, model in models.items():
+        Programme(name, model, INPUTS, OUTPUTS).save(tmp_path / f"{name}.h5")
+    programmes = [Programme.load(tmp_path / f"{name}.h5") for name in models]
+    with Longship.launch(programmes, run_dir=tmp_path / "run") as ship:
+        for name, edges in product(models, (150, 0, 30)):
+            fields = graphs.mesh(40, edges) | {"y": np.zeros((40, 3)), "flux": np.zeros(edges)}
+            if edges:
+                bad = changed(fields["edge_index"], (7, 1), -1).astype(np.int32)
+                with pytest.raises(FieldError, match="'edge_index' is -1 at entry 7, component 1"):
+                    ship.exchange(name, fields | {"edge_index": bad})
+                assert not fields["y"].any()
+                assert not fields["flux"].any()
+            ship.exchange(name, fields)
+            y, flux = graphs.in_pytorch(fields)
+            assert_allclose(fields["y"], y, atol=1e-5)
+            assert_allclose(fields["flux"], flux[:, 0], atol=1e-5)

@@ -15,7 +15,7 @@ import numpy as np
 
 from longship._native.backend import Length
 from longship._native.backends.indices import IndexRange, plural
-from longship.backends.graphs.trial import Arrays, Trial
+from longship.backends.graphs.trial import Arrays, Trial, distance
 
 _SPARE = 2  # the entry that others change places with. No index points at it otherwise
 _CLEARLY = 30  # how many times larger than another a difference must be, to count
@@ -70,6 +70,22 @@ class Search:
                     break
             ranges.append(found)
         return ranges
+
+    def pools_cells(self) -> bool:
+        """Whether a cell that no index points at affects the others, as through a mean."""
+        trial, mesh = self._trial, self._mesh(1)
+        changed = [array.copy() for array in mesh]
+        for at, item in enumerate(trial.arguments):
+            if "float" in item.dtype and not (item.length or item.binding.uniform):
+                changed[at][_SPARE] += 0.5
+        with suppress(Exception):
+            first, again, second = map(trial.answer, (mesh, mesh, changed))
+            for a, b, tensor in zip(first, second, trial.way.backend.outputs, strict=True):
+                if not tensor.length:
+                    b[_SPARE] = a[_SPARE]
+            noise = max(trial.rounding, _FAINT, _CLEARLY * distance(first, again))
+            return distance(first, second) > noise
+        return False
 
     def _columns(self) -> Iterator[Columns]:
         for tensor in self._trial.whole:

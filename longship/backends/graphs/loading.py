@@ -39,6 +39,12 @@ def graph_model(ways: Iterable[Sequence[Way]], loaded: LoadedModel, remedy: str)
         search = Search(trial, other)
         ranges = search.ranges()
         notes = [*_unchecked(trial, search), *_without_entries(trial, other, ranges)]
+        if not search.doubts and search.pools_cells():
+            notes.append(
+                "a cell affects others that no index joins it to, as through a mean over all the "
+                "cells. The answer then depends on how the mesh is split over ranks. Compute such "
+                "a value in the solver, and pass it as Field(1, uniform=True)."
+            )
     for each in ranges:
         if not trial.arguments[each.tensor].is_integer:
             raise _not_integers(each.field)

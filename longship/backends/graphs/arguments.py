@@ -92,7 +92,7 @@ def declared_forms(
             refusals.append(refusal)
             continue
         form = {"batch_axes": axis} if is_first else {"transposed": True}
-        forms.append(GraphArgument(binding, shape, dtype, length=length, **form))  # type: ignore[arg-type]
+        forms.append(GraphArgument(binding, shape, dtype, length=length, **form))
     if forms:
         return forms
     if refusals:

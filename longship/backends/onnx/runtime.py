@@ -91,8 +91,8 @@ def _rebuilt(model: Any, graph: Graph, trace: Trace | None) -> Any:
             for length in port.row_shape:
                 shape.dim.add(dim_value=length)
         else:  # several axes follow the request
-            for length, name in zip(port.shape or (), port.axis_names, strict=True):
-                shape.dim.add(**{"dim_value": length} if length else {"dim_param": name})
+            for size, name in zip(port.shape or (), port.axis_names, strict=True):
+                shape.dim.add(**{"dim_value": size} if size else {"dim_param": name})
     for port in graph.outputs:
         _declare(body.output, port)
     return rebuilt

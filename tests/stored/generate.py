@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import chdir, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -230,6 +231,29 @@ def learning():
     Path("run/host-0.log").unlink()
 
 
+def neighbours():
+    """A second difference with a halo, and a difference along edges, as files and a pickle."""
+    real = partial(helper.make_tensor_value_info, elem_type=TensorProto.FLOAT)
+    line = [1, 1, "n"]
+    nodes = [helper.make_node("Conv", ["x", "w"], ["y"], pads=[1, 1])]
+    ports = [real("x", shape=line)], [real("y", shape=line)]
+    file = _network(nodes, *ports, {"w": [[[1, -2, 1]]]})
+    Programme("stencil", file, {"x": 1}, {"y": 1}, halo=1).save("stencil.h5")
+    nodes = [
+        helper.make_node("Gather", ["x", "edges"], ["ends"]),
+        helper.make_node("Flatten", ["ends"], ["pairs"]),
+        helper.make_node("MatMul", ["pairs", "w"], ["jump"]),
+    ]
+    edges = helper.make_tensor_value_info("edges", TensorProto.INT64, ["edges", 2])
+    ports = [real("x", shape=["n", 1]), edges], [real("jump", shape=["edges", 1])]
+    file = _network(nodes, *ports, {"w": [[-1], [1]]})
+    fields = {"x": 1, "edges": Field(2, length="edges")}, {"jump": Field(1, length="edges")}
+    Programme("graph", file, *fields).save("graph.h5")
+    file.unlink()
+    both = [Programme.load(name) for name in ("stencil.h5", "graph.h5")]
+    Path("both.pickle").write_bytes(pickle.dumps(both, 5))
+
+
 def _network(nodes, inputs, outputs, weights):
     stored = [numpy_helper.from_array(np.float32(value), name) for name, value in weights.items()]
     graph = helper.make_graph(nodes, "network", inputs, outputs, stored)
@@ -283,6 +307,7 @@ def _write(sample, target):
 FOLDERS = {
     "format-1": (programmes, checkpoint, coupled, recipe, loops, schema, template, values),
     "format-2": (column, jacobian, compiled, learning, again),
+    "format-3": (neighbours,),
 }
 
 if __name__ == "__main__":

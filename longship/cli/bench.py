@@ -19,6 +19,7 @@ _MODULES = {
     "inference": "inference",
     "graphs": "inference",
     "closures": "closures.measure",
+    "stencil": "stencil",
     "table": "table",
     "jacobian": "jacobian",
     "linear": "exchange_path",

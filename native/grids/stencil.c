@@ -16,7 +16,8 @@ enum { STRIP_BYTES = 64 * LS_STRIP_VECTORS }; /* at most so much is read past a 
 typedef struct {
     int64_t low[LS_GRID_AXES], high[LS_GRID_AXES], depth;
     int64_t first, cells; /* in a flat slice */
-    int64_t offset, plane_bytes;
+    int64_t offset, plane_bytes, slice_bytes, end;
+    int64_t first_offset; /* in the list of all stages' taps and planes */
 } stage_layout;
 
 typedef struct {
@@ -46,8 +47,8 @@ static layout lay_out(const ls_stencil *stencil, const ls_piece *piece, stage_la
         int64_t line =
             piece->axes[LS_FAST].count + stages[s].high[LS_FAST] - stages[s].low[LS_FAST];
         if (line > made.pitch) made.pitch = line;
-        if (stage->tap_count + stage->plane_count > offset_count)
-            offset_count = stage->tap_count + stage->plane_count;
+        stages[s].first_offset = (int64_t)offset_count;
+        offset_count += stage->tap_count + stage->plane_count;
         if (s && program_of(stage)->workspace_bytes > made.offsets_at)
             made.offsets_at = ls_whole_lines(program_of(stage)->workspace_bytes);
     }
@@ -61,7 +62,9 @@ static layout lay_out(const ls_stencil *stencil, const ls_piece *piece, stage_la
         at->plane_bytes =
             (int64_t)ls_whole_lines((uint64_t)at->cells * stencil->dtype + STRIP_BYTES) | 64;
         at->offset = (int64_t)(made.bytes - made.planes_at);
-        made.bytes += (uint64_t)(at->depth * stencil->stages[s].plane_count * at->plane_bytes);
+        at->slice_bytes = stencil->stages[s].plane_count * at->plane_bytes;
+        at->end = at->offset + at->depth * at->slice_bytes;
+        made.bytes += (uint64_t)(at->end - at->offset);
     }
     return made;
 }
@@ -180,15 +183,25 @@ static void write_outputs(const layout *in, const ls_signature *signature, const
     }
 }
 
+static uint32_t next_slice(const stage_layout *at, uint32_t offset) {
+    int64_t next = offset + at->slice_bytes;
+    return (uint32_t)(next < at->end ? next : next - at->end + at->offset);
+}
+
 static void run_stage(const layout *in, uint32_t s, int64_t slice, char *workspace) {
     const ls_stage *stage = &in->stencil->stages[s];
     const stage_layout *at = &in->stages[s];
-    uint32_t *sources = (uint32_t *)(workspace + in->offsets_at);
+    uint32_t *sources = (uint32_t *)(workspace + in->offsets_at) + at->first_offset;
     uint32_t *targets = sources + stage->tap_count;
-    for (uint32_t i = 0; i < stage->tap_count; i++)
-        sources[i] = (uint32_t)offset_of(in, stage->taps[i], slice, at->first);
+    if (slice == at->low[LS_SLOW])
+        for (uint32_t i = 0; i < stage->tap_count; i++)
+            sources[i] = (uint32_t)offset_of(in, stage->taps[i], slice, at->first);
+    else
+        for (uint32_t i = 0; i < stage->tap_count; i++)
+            sources[i] = next_slice(&in->stages[stage->taps[i].stage], sources[i]);
+    int64_t first_plane = offset_of(in, (ls_tap){.stage = s}, slice, at->first);
     for (uint32_t i = 0; i < stage->plane_count; i++)
-        targets[i] = (uint32_t)offset_of(in, (ls_tap){.stage = s, .plane = i}, slice, at->first);
+        targets[i] = (uint32_t)(first_plane + i * at->plane_bytes);
     const ls_program *program = program_of(stage);
     program->kernel->run_planes(program, (ls_planes){in->planes, sources, targets},
                                 (size_t)at->cells, workspace);

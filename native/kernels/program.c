@@ -31,7 +31,7 @@ struct ls_allocation {
 typedef struct {
     ls_program *program;
     const ls_program_spec *spec;
-    size_t size, strip_rows, slot_bytes;
+    size_t size, strip_rows, slot_bytes, panel_depth;
 } builder;
 
 static size_t divide_up(size_t value, size_t divisor) {
@@ -115,7 +115,7 @@ static bool add_matrix(builder *build, const ls_matrix_spec *spec, ls_matrix *ma
         return (matrix->table = copied(build, spec->weights, bytes));
     }
     size_t max_group = build->program->kernel->max_group;
-    size_t depth_slices = divide_up(spec->height, PANEL_INPUT_BYTES / build->slot_bytes);
+    size_t depth_slices = divide_up(spec->height, build->panel_depth);
     size_t depth = divide_up(spec->height, depth_slices);
     size_t groups = divide_up(spec->width, max_group);
     size_t width_slices = divide_up(groups, PANEL_WEIGHT_BYTES / (depth * max_group * build->size));
@@ -222,7 +222,10 @@ ls_program *ls_program_create(const ls_kernel *kernel, const ls_program_spec *sp
     ls_program *program = malloc(sizeof *program);
     if (!program) return NULL;
     size_t strip_rows = LS_STRIP_VECTORS * kernel->lanes;
-    builder build = {program, spec, kernel->dtype, strip_rows, strip_rows * kernel->dtype};
+    builder build = {program, spec, kernel->dtype, strip_rows, strip_rows * kernel->dtype, 0};
+    build.panel_depth = PANEL_INPUT_BYTES / build.slot_bytes;
+    if (spec->step_count && spec->steps->operation == LS_STEP_CONVOLUTION)
+        build.panel_depth *= 2; /* neighbouring taps share their cache lines */
     *program = (ls_program){.kernel = kernel,
                             .strip_bytes = spec->slot_count * build.slot_bytes,
                             .constant_count = spec->constant_count,

@@ -34,10 +34,14 @@ class GraphBuilder:
         weights = self._rng.normal(size=(inputs + 1, outputs)) / np.sqrt(inputs)
         return self.op("Gemm", x, weights[:-1], weights[-1])
 
-    def model(self, inputs: int = WIDTH, outputs: int = 1) -> onnx.ModelProto:
+    def model(
+        self, inputs: int | list[Any] = WIDTH, outputs: int | list[Any] = 1
+    ) -> onnx.ModelProto:
+        """Each is a row's width, or a whole shape."""
+        inputs, outputs = (n if isinstance(n, list) else ["rows", n] for n in (inputs, outputs))
         element = helper.np_dtype_to_tensor_dtype(self._dtype)
-        x = helper.make_tensor_value_info("x", element, ["rows", inputs])
-        y = helper.make_tensor_value_info(self._nodes[-1].output[0], element, ["rows", outputs])
+        x = helper.make_tensor_value_info("x", element, inputs)
+        y = helper.make_tensor_value_info(self._nodes[-1].output[0], element, outputs)
         graph = helper.make_graph(self._nodes, "bench", [x], [y], self._weights)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
 

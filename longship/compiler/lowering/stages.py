@@ -10,7 +10,7 @@ import numpy as np
 
 from longship._native.backend import TensorType
 from longship._native.backends.grid import Stage, Stages, Taps
-from longship.compiler.ir.program import Node, Program, Values
+from longship.compiler.ir.program import Node, Parameters, Program, Values
 from longship.compiler.lowering.steps import lower_merged
 from longship.compiler.passes.merging import merged
 from longship.compiler.passes.pruning import pruned
@@ -96,8 +96,15 @@ class _Cutter:
         nodes, direct = [], []
         for node in self._nodes[level]:
             if node.operation == "product" and is_tap(node.operands).all():
-                direct.append(node.operands.ravel())
-                node = node._replace(operation="convolution", operands=0 * node.operands)
+                # Plane by plane, so that the loads which miss the cache do not come all at once.
+                order = np.argsort(self._sources[node.operands[0]], kind="stable")
+                direct.append(node.operands[:, order].ravel())
+                weights, bias = node.parameters.arrays
+                node = node._replace(
+                    operation="convolution",
+                    operands=0 * node.operands,
+                    parameters=Parameters((weights[order], bias)),
+                )
             nodes.append(node)
         # A program needs an input or a node, even if it gives only constants.
         read = np.concatenate([node.operands.ravel() for node in nodes] or [np.ones(1, np.int64)])

@@ -57,6 +57,8 @@ def onnx_runtime(path: Path) -> Variants:
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
         options.add_free_dimension_override_by_name("rows", len(inputs[0]))
+        for axis, length in enumerate(inputs[0].shape[2:]):  # of a block
+            options.add_free_dimension_override_by_name(f"x{axis}", length)
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         feeds = {feed.name: x for feed, x in zip(session.get_inputs(), inputs, strict=True)}
         outputs: Buffers = session.run(None, feeds)

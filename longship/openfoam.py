@@ -31,7 +31,7 @@ _OLDEST = 1912
 NAME = "longshipFoam"
 FILE_NAME = f"lib{NAME}.so"
 
-_UNITS = ["adapter.C", "chemistry.C", "les.C", "rans.C", "wall.C"]
+_UNITS = ["adapter.C", "models/chemistry.C", "models/les.C", "models/rans.C", "models/wall.C"]
 _MOST_COMPILERS = 4  # each takes up to 2 GB
 _HEADERS = [
     "OpenFOAM/lnInclude",
@@ -135,6 +135,7 @@ class Adapter:
         command += [f"-DOPENFOAM={foam.api}", f"-DWM_{foam.precision}", "-DNoRepository"]
         command += [f"-DWM_LABEL_SIZE={foam.label_bits}", "-fvisibility-inlines-hidden"]
         command += ["-Wall", "-Wextra", *_words("CXXFLAGS"), f"-I{include_dir()}"]
+        command += ["-iquote", str(openfoam_sources())]
         for folder in _HEADERS:
             command += ["-isystem", str(foam.headers / folder)]
         link_flags = ["-shared", "-Wl,-z,nodelete"]
@@ -143,7 +144,7 @@ class Adapter:
         link_flags += [*_words("LDFLAGS"), *(f"-l{name}" for name in _LIBRARIES)]
 
         digest = hashlib.sha256(os.fsencode("\0".join(command + link_flags)))
-        for source in [include_dir() / "longship.h", *sorted(openfoam_sources().glob("*.[CH]"))]:
+        for source in [include_dir() / "longship.h", *sorted(openfoam_sources().rglob("*.[CH]"))]:
             digest.update(source.read_bytes())
         return Adapter(command, link_flags, digest.digest())
 
@@ -163,7 +164,7 @@ class Adapter:
             ) from None
 
     def _compile(self, library: Path) -> None:
-        objects = [str(library.with_name(unit).with_suffix(".o")) for unit in _UNITS]
+        objects = [str(library.with_name(f"{Path(unit).stem}.o")) for unit in _UNITS]
         commands = [
             [*self.compiler, "-c", str(openfoam_sources() / unit), "-o", compiled]
             for unit, compiled in zip(_UNITS, objects, strict=True)

@@ -43,6 +43,15 @@ def test_an_unknown_benchmark_is_wrong_usage():
     assert "inference" in done.stderr
 
 
+def test_stencil_is_timed_beside_its_peers():
+    from longship.bench.cases.stencil import stencil
+
+    (result,) = stencil(1, blocks=[(16, 12)], channels=3)
+    ours, *peers = (timing.median_seconds for timing in result.timings)
+    assert "a reach of 4, compiled" in result.setting
+    assert result.figures[0].value == pytest.approx(min(peers) / ours)
+
+
 def test_table_is_timed_beside_scipy():
     from longship.bench.cases.table import table
 

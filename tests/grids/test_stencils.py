@@ -157,6 +157,13 @@ def test_onnx_files_and_the_libraries_give_the_same(name, small_pieces, tmp_path
         )
 
 
+def test_very_wide_layers_go_to_onnx_runtime(tmp_path):
+    module = network(1, [2, 300, 300, 2], 7)
+    loaded = load(exported(module, tmp_path / "model.onnx", 2, (30,)), 9)
+    assert loaded.kind == "onnxruntime"
+    assert_like_pytorch(loaded, module, (40,), 9)
+
+
 def test_files_that_state_one_size_take_any(tmp_path):
     def reshaped(x, layer):
         return layer(x).reshape(1, 2, 20 * 30).tanh().reshape(1, 2, 20, 30)

@@ -34,7 +34,9 @@ _SLICES_BYTES = 4 << 20  # a core's share of the last cache
 _LONGEST_LINE = {1: 16384, 2: 2048, 3: 128}
 # By the number of axes. Each call to Python costs much more than one to ONNX Runtime.
 _LIBRARY_SIDES = {"onnxruntime": {1: 16384, 2: 192, 3: 40}, "python": {1: 65536, 2: 512, 3: 64}}
-_LIBRARY_CELL_BYTES = 3 * 64 * 4  # an estimate: three tensors of 64 channels
+_LIBRARY_CHANNEL_BYTES, _UNKNOWN_CHANNELS = 3 * 4, 64  # an estimate: three tensors of float32
+# A layer with more leaves the second-level cache, and ONNX Runtime's blocking then wins by a tenth.
+_MOST_WEIGHT_BYTES = 2 << 20
 _NANOSECONDS_PER_PRODUCT, _UNKNOWN_PRODUCTS = 0.015, 10_000
 _LIBRARIES = {"onnxruntime": "ONNX Runtime", "python": "Python"}
 
@@ -55,6 +57,7 @@ class _Chosen(NamedTuple):
     reach: int
     products: int  # of a cell
     not_fused: Unsupported | None = None
+    channels: int = _UNKNOWN_CHANNELS  # of its widest layer
     is_measured: bool = False
 
 
@@ -90,7 +93,7 @@ def load_grid_model(programme: ProgrammeSpec, source: Source) -> LoadedModel:
     forms = {axes: each.form for axes, each in chosen.items()}
     backend = GridBackend(source.models[0].inputs, halo, forms)
     backend.struct.nanoseconds_per_row = _NANOSECONDS_PER_PRODUCT * max(first.products, 100)
-    backend.struct.bytes_per_row = _LIBRARY_CELL_BYTES if first.not_fused else 0
+    backend.struct.bytes_per_row = _LIBRARY_CHANNEL_BYTES * first.channels if first.not_fused else 0
     return LoadedModel(
         backend=backend,
         input_fields=source.input_fields,
@@ -136,7 +139,7 @@ def _choose(programme: ProgrammeSpec, source: Source, model: BlockModel) -> _Cho
             continue
         products = sum(map(multiply_adds, program.nodes))
         try:
-            form = _compiled(programme, program, model.axes, reach)
+            form = _compiled(programme, source, program, model.axes, reach)
             is_rough = any(node.operation in ("narrow", "softplus") for node in program.nodes)
             if not (apart := trial.difference(model, tried(form, reach), is_rough)):
                 return _Chosen(form, reach, products)
@@ -144,7 +147,8 @@ def _choose(programme: ProgrammeSpec, source: Source, model: BlockModel) -> _Cho
         except Unsupported as error:
             problem = error
         if not (apart := trial.difference(model, tried(form := in_library(reach), reach), True)):
-            return _Chosen(form, reach, products, problem)
+            channels = max((node.size for node in program.nodes), default=1)
+            return _Chosen(form, reach, products, problem, channels)
         if is_last:
             raise NotAStencil(apart, "let it take a block of any size, with open axes in its file")
 
@@ -168,11 +172,20 @@ def _stencil(model: BlockModel, only_sides: Sides | None) -> Stencil:
     return Stencil(pruned(with_activations(pruned(program))), reach)
 
 
-def _compiled(programme: ProgrammeSpec, program: Program, axes: int, reach: int) -> Form:
+def _compiled(
+    programme: ProgrammeSpec, source: Source, program: Program, axes: int, reach: int
+) -> Form:
     if programme.backend not in ("auto", "fused"):
         raise Unsupported(f'the programme asks for backend="{programme.backend}"')
     if programme.capabilities:
         raise Unsupported("the programme declares capabilities")
+    work = list(map(multiply_adds, program.nodes))
+    in_wide = sum(each for each in work if each * program.dtype.itemsize > _MOST_WEIGHT_BYTES)
+    is_quicker = (
+        source.kind == "onnxruntime" and program.dtype.itemsize == 4 and 2 * in_wide > sum(work)
+    )
+    if is_quicker and programme.backend == "auto":
+        raise Unsupported("its layers are so wide that ONNX Runtime is faster")
     stages = lower_stencil(program, axes)
     return Form(stages, _longest_sides(stages, axes, 2 * reach))
 

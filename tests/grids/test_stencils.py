@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import onnx
 import pytest
 
 from longship import Capabilities, Field, PlanError, Programme, Table
@@ -272,6 +273,26 @@ def test_a_model_with_no_graph_is_measured_and_says_so(small_pieces):
         )
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: 1000 + laplacian(x) - x.mean(), lambda x: laplacian(x) / max(1, abs(x).max() / 10)],
+    ids=["a weak mean", "a global limiter"],
+)
+def test_a_global_term_that_ordinary_values_hide_is_found(function):
+    with pytest.raises(PlanError, match=r"no halo can.*unbounded"):
+        load(function, 2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_rounding_that_crosses_the_block_is_not_taken_for_reach(dtype):
+    def smoothed(x):
+        kernel = np.ones((1,) * (x.ndim - 1) + (5,), dtype)
+        return signal.fftconvolve(x.astype(dtype), kernel, "same")
+
+    signal = pytest.importorskip("scipy.signal")
+    assert load(smoothed, 2).backend.grid_axes == (1, 2, 3)
+
+
 class Several(nn.Module):
     def __init__(self):
         super().__init__()
@@ -314,12 +335,17 @@ def test_several_fields_with_whole_numbers_and_a_uniform_one(kind, backend, tmp_
 def test_mistakes_are_named(tmp_path):
     module = network(2, [2, 2])
     last = exported(Function(lambda x: 2 * x), tmp_path / "last.onnx", 9, (9, 2), is_open=False)
+    keras = onnx.load(last)  # with open sides, as Keras writes them
+    for axis in keras.graph.input[0].type.tensor_type.shape.dim[:3]:
+        axis.dim_param = "open"
+    onnx.save(keras, tmp_path / "keras.onnx")
     file = exported(module, tmp_path / "model.onnx", 2, (9, 9))
     for make, message in [
         (lambda: load(module, 1, inputs=3), "takes no block.*2 channels"),
         (lambda: load(module, 1, outputs=3), r"not \(1, 3, \*grid\)"),
         (lambda: load(file, 1, outputs=3), r"not \(1, 3, \*grid\)"),
         (lambda: load(last, 1), "channels first"),
+        (lambda: load(tmp_path / "keras.onnx", 1), "channels first"),
         (lambda: load(Table([[0, 1]], [0, 1]), 1, 1, 1), "no use for halo="),
         (lambda: load(module, 1, capabilities=Capabilities(preferred_batch=8)), "preferred_batch"),
     ]:

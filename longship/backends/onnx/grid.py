@@ -110,10 +110,12 @@ def _with_open_axes(port: Port, shape: Sides) -> Port:
 
 def _grid_of(port: Port) -> Sequence[int | None]:
     shape, width = port.shape or (), port.binding.width
-    if 1 <= len(shape) - 2 <= MAX_AXES and shape[0] in (1, None) and shape[1] in (width, None):
+    ends_in_channels = len(shape) > 2 and shape[-1] == width
+    channels = (width,) if ends_in_channels else (width, None)
+    if 1 <= len(shape) - 2 <= MAX_AXES and shape[0] in (1, None) and shape[1] in channels:
         return shape[2:]
     remedy = "Make the widths in inputs= match, or export it in that shape."
-    if len(shape) > 2 and shape[-1] == width:
+    if ends_in_channels:
         remedy = "Export it with the channels first, as tf2onnx's --inputs-as-nchw does."
     raise PlanError(
         f"with a halo, the model's input '{port.binding.tensor}' must have shape (1, {width}, "

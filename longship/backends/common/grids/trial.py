@@ -16,10 +16,13 @@ from longship.errors import FieldError, PeerFailure, ResponseRejected
 
 _INNER_SIDES = {1: (150,), 2: (37, 42), 3: (9, 10, 11)}
 _BEFORE, _AFTER = 1, 2  # cells of the block beyond the part
+_LOUDER = 100  # the cells beyond the part, in the last trial of a measured reach
 _HALF_EPSILON = 1e-5  # a thousand such roundings are a few of float16's
 
 
-def difference(model: BlockModel, backend: GridBackend, is_rough: bool) -> str:
+def difference(
+    model: BlockModel, backend: GridBackend, is_rough: bool, is_measured: bool = False
+) -> str:
     """Nothing if they differ only by rounding; if `is_rough`, by that of float32."""
     halo = backend.halo
     part = tuple(side + 2 * halo for side in _INNER_SIDES[model.axes])
@@ -33,15 +36,22 @@ def difference(model: BlockModel, backend: GridBackend, is_rough: bool) -> str:
     epsilon = float(np.finfo(np.float32 if is_rough or np.float32 in types else np.float64).eps)
     if any(tensor.half_type for tensor in model.inputs):
         epsilon = _HALF_EPSILON
-    for low, high in (0.25, 0.75), (-3, 3):
+    # Large values out of reach show a global term that is weak, or that acts only past a limit.
+    trials = [(0.25, 0.75, 1), (-3, 3, 1)] + [(0.25, 0.75, _LOUDER)] * is_measured
+    for number, (low, high, beyond) in enumerate(trials):
         arrays = model.made_up(sides, low, high)
+        factors = np.full((1, *sides), beyond)
+        factors[cut] = 1
+        for array in arrays:
+            if array.ndim > 1 and array.dtype.kind == "f":
+                array *= factors
         try:
             expected = model.call(arrays, sides)
             given = [np.moveaxis(a[cut], 0, -1) if a.ndim > 1 else a for a in arrays]
             found = backend.evaluate_block(given, part)
         except (BlockFailure, FieldError, PeerFailure, ResponseRejected) as failure:
-            if low < 0:  # it may object to these values
-                break
+            if number:  # it may object to these values
+                continue
             return f"it fails on a block of {shown(sides)} cells, or on a part of it ({failure})"
         for ours, theirs in zip(found, expected, strict=True):
             firsts = (start + halo - shrink for shrink in shrinks_of(sides, theirs.shape[1:]))
@@ -63,8 +73,12 @@ def measured_reach(
 ) -> int:
     """`halo` if that is enough, and otherwise the least that is. `backend` takes a halo."""
     _check_repeatable(model)
+
+    def problem_with(width: int) -> str:
+        return difference(model, backend(width), is_rough=True, is_measured=True)
+
     low, high = least - 1, max(least, halo)  # the first is too thin
-    while problem := difference(model, backend(high), is_rough=True):
+    while problem := problem_with(high):
         if high >= most_reach(model.axes):
             raise NotAStencil(
                 f"its reach is unbounded or more than {high} cells, or its answer depends on where "
@@ -74,7 +88,7 @@ def measured_reach(
         low, high = high, min(2 * high + 1, most_reach(model.axes))
     while high > halo and high - low > 1:
         middle = (low + high) // 2
-        low, high = (middle, high) if difference(model, backend(middle), True) else (low, middle)
+        low, high = (middle, high) if problem_with(middle) else (low, middle)
     return high
 
 

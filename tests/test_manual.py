@@ -102,6 +102,11 @@ def executables():
 
 
 @set_up
+def grids():
+    pytest.importorskip("torch")
+
+
+@set_up
 def models():
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler

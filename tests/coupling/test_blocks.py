@@ -19,12 +19,15 @@ from longship import (
     ResponseRejected,
     Scale,
 )
+from longship.backends.common.capabilities import declared
+from longship.backends.registry import load_model
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*(the fallback was used|reach cannot be worked out)"),
     pytest.mark.timeout(120),
 ]
 HALO = 2
+STENCIL = Path(__file__).parents[1] / "stored/format-3/neighbours/stencil.h5"
 INNER = [(0,), (1,), (30,), (900,), (3, 0), (1, 1), (1, 9), (7, 5), (13, 37), (2, 400), (3, 4, 30)]
 
 
@@ -175,10 +178,15 @@ def test_a_rank_may_have_no_block(ship):
     assert x.tolist() == [0, 1]
 
 
+def test_a_grid_reports_no_batch_since_it_cannot_declare_one():
+    programme = Programme.load(STENCIL)
+    assert declared(programme, load_model(programme)).preferred_batch == 0
+
+
 def test_an_update_keeps_the_halo_and_the_tensors(tmp_path):
     programme = partial(Programme, "shift", inputs={"x": 1}, outputs={"y": 1})
     x, y = np.arange(4.0), np.zeros(4)
-    network = Programme.load(Path(__file__).parents[1] / "stored/format-3/neighbours/stencil.h5")
+    network = Programme.load(STENCIL)
     with Longship.launch([programme(shifted, halo=1), network], run_dir=tmp_path) as ship:
         with pytest.raises(PlanError, match="may send blocks with 2 axes"):
             ship.update("shift", network)

@@ -25,10 +25,10 @@ def as_declared(programme: ProgrammeSpec, model: LoadedModel) -> LoadedModel:
     struct.alignment = wanted.alignment
     if wanted.preferred_batch:
         struct.tile_rows = _aligned_rows(wanted.preferred_batch, model.backend)
-    obeyed = replace(wanted, concurrent=bool(struct.concurrent), preferred_batch=struct.tile_rows)
+    obeyed = replace(wanted, concurrent=bool(struct.concurrent), preferred_batch=_batch(model))
     if wanted.processes:  # the host starts them, and says how it runs
         return replace(model, capabilities=obeyed)
-    reason = f"{model.reason}; as declared, it runs {_in_words(obeyed)}"
+    reason = f"{model.reason}; as declared, it runs {_in_words(obeyed, model)}"
     return replace(model, reason=reason, capabilities=obeyed)
 
 
@@ -38,9 +38,14 @@ def declared(programme: ProgrammeSpec, model: LoadedModel) -> Capabilities:
     default = Capabilities(
         owns_threads=bool(struct.owns_threads),
         concurrent=bool(struct.concurrent),
-        preferred_batch=struct.tile_rows,
+        preferred_batch=_batch(model),
     )
     return programme.capabilities or model.capabilities or default
+
+
+def _batch(model: LoadedModel) -> int:
+    """A grid is cut into pieces by its backend, and not into batches of rows."""
+    return 0 if model.backend.grid_axes else model.backend.tile_rows
 
 
 def _check_usable(wanted: Capabilities, model: LoadedModel) -> None:
@@ -84,9 +89,11 @@ def _aligned_rows(rows: int, backend: NativeBackend) -> int:
     return -(-rows // multiple) * multiple
 
 
-def _in_words(capabilities: Capabilities) -> str:
+def _in_words(capabilities: Capabilities, model: LoadedModel) -> str:
     rows = capabilities.preferred_batch
     work = f"tiles of {rows} rows" if rows else "whole requests"
+    if model.backend.grid_axes:
+        work = "pieces of a block"
     if capabilities.owns_threads:
         return f"{work}, each with the whole node"
     return f"{work}, {'several' if capabilities.concurrent else 'one'} at a time"

@@ -115,10 +115,32 @@ static bool is_in_range(const ls_index_checks *checks, const ls_index_range *ran
     return true;
 }
 
+static bool are_offsets(const ls_index_checks *checks, const ls_index_range *range,
+                        const ls_batch *batch) {
+    ls_tensor tensor = checks->signature.tensors[range->tensor];
+    uint64_t entries = entries_of(tensor, batch);
+    int64_t end = range->base + count_of(range, batch), previous = range->base;
+    char fault[96] = "";
+    if (entries != batch->rows + 1) sprintf(fault, "has %" PRIu64 " entries", entries);
+    for (uint64_t entry = 0; entry < entries && !*fault; entry++) {
+        int64_t value = value_at(batch->inputs[range->tensor], tensor.dtype, entry);
+        if (value < (entry == batch->rows ? end : previous) || value > (entry ? end : range->base))
+            sprintf(fault, "is %" PRId64 " at entry %" PRIu64, value, entry);
+        previous = value;
+    }
+    if (!*fault) return true;
+    snprintf(batch->message, LS_MESSAGE_BYTES,
+             "Input '%s' %s, but it gives where each cell's %s start. Give %" PRIu64
+             " offsets, one more than there are cells, that go from %" PRId64 " to %" PRId64
+             " and never fall.",
+             range->field, fault, range->target, batch->rows + 1, range->base, end);
+    return false;
+}
+
 static ls_batch_status evaluate(void *model, const ls_batch *batch) {
     const ls_index_checks *checks = model;
-    for (uint32_t i = 0; i < checks->range_count; i++)
-        if (!is_in_range(checks, &checks->ranges[i], batch)) return LS_REQUEST_UNFIT;
+    for (const ls_index_range *r = checks->ranges; r < checks->ranges + checks->range_count; r++)
+        if (!(r->is_offsets ? are_offsets : is_in_range)(checks, r, batch)) return LS_REQUEST_UNFIT;
     return checks->inner->evaluate(checks->inner->model, batch);
 }
 

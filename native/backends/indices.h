@@ -15,6 +15,8 @@ typedef struct {
     /* If not negative, the number of another range, of as many entries. Padding is then allowed
      * only in the entries where that has it too. */
     int32_t padded_with;
+    /* Its one column gives where each row's entries start, and then the end of the last. */
+    int is_offsets;
 } ls_index_range;
 
 typedef struct {

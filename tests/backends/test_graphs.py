@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from longship import Field, FieldError, Longship, PlanError, Programme, Table
 from longship.backends.registry import load_model
@@ -349,6 +350,80 @@ def test_a_function_that_objects_to_trial_values_still_runs():
     loaded = load(model)
     assert "fails on a trial mesh" in loaded.warnings[0]
     assert_allclose(evaluate(loaded, x=X, edge_index=PAIRS)[0], summed(X, *PAIRS.T))
+
+
+class Counted(torch.nn.Module):
+    def forward(self, x, edge_index, dim_size: int):
+        src, dst = edge_index[0], edge_index[1]
+        return x.new_zeros(dim_size, 3).index_add(0, dst, x[src] - x[dst])
+
+
+@pytest.mark.parametrize(
+    ("model", "count"),
+    [
+        (Counted(), 6),
+        (lambda x, edge_index, dim_size: laplacian(x, edge_index[: dim_size[0, 0]]), 5),
+    ],
+)
+def test_a_model_may_take_the_number_of_cells_or_edges(model, count):
+    number = Field(1, dtype="int64", uniform=True)
+    loaded = load(model, {"x": 3, "edge_index": EDGES, "dim_size": number})
+    assert not loaded.warnings
+    given = {"x": X, "dim_size": [count]}
+    assert_allclose(evaluate(loaded, edge_index=PAIRS, **given)[0], summed(X, *PAIRS.T))
+    with pytest.raises(FieldError, match="is -1 at entry 4, component 0"):
+        evaluate(loaded, edge_index=changed(PAIRS, (4, 0), -1), **given)
+
+
+def by_slices(x, table, starts, columns, w):
+    rows = map(slice, starts[:-1, 0], starts[1:, 0])
+    return table.sum() * np.array([w[row, 0] @ x[columns[row, 0]] for row in rows])
+
+
+def from_one(x, table, starts, columns, w):
+    return by_slices(x, table, starts - 1, columns - 1, w)
+
+
+def by_repeats(x, table, starts, columns, w):
+    y = np.zeros_like(x)
+    np.add.at(y, np.repeat(np.arange(len(x)), np.diff(starts[:, 0])), w * x[columns[:, 0]])
+    return table.sum() * y
+
+
+def by_scipy(x, table, starts, columns, w):
+    """SciPy trusts the columns, so a trial must not give it -1."""
+    matrix = sparse.csr_array((w[:, 0], columns[:, 0], starts[:, 0]), (len(x), len(x)))
+    assert np.isfinite(matrix.T @ x).all()
+    return table.sum() * (matrix @ x)
+
+
+class Bags(torch.nn.Module):
+    def forward(self, x, table, starts, columns, w):
+        options = {"mode": "sum", "per_sample_weights": w[:, 0]}
+        return table.sum() * torch.nn.functional.embedding_bag(columns, x, starts[:-1], **options)
+
+
+@pytest.mark.parametrize("model", [by_slices, from_one, by_repeats, by_scipy, Bags()])
+def test_compressed_rows_are_found_and_checked(model):
+    inputs = {"x": 3, "table": Field((1,), length="species")}
+    inputs |= {"starts": Field(1, dtype="int64", length="starts"), "columns": INDEX}
+    loaded = load(model, inputs | {"w": Field((1,), length="edges")})
+    assert not loaded.warnings
+    base, matrix = model is from_one, np.zeros((6, 6))
+    matrix[[0, 0, 2, 4, 4], [1, 5, 2, 0, 3]] = w = np.arange(1.0, 6)
+    starts, columns = base + np.array([0, 2, 2, 3, 3, 5, 5]), base + matrix.nonzero()[1]
+    given = {"x": X, "table": [0.5, 1.5], "starts": starts, "columns": columns, "w": w}
+    assert_allclose(evaluate(loaded, **given)[0], 2 * matrix @ X)
+    for name, bad, said in [
+        ("starts", starts[1:], "'starts' has 6 entries.*each cell's 'edges' start. Give 7"),
+        ("starts", starts + 1, f"is {base + 1} at entry 0"),
+        ("starts", changed(starts, 3, 1), "is 1 at entry 3"),
+        ("starts", changed(starts, 3, 7), "is 7 at entry 3"),
+        ("starts", np.minimum(starts, 4), f"is 4 at entry 6.*from {base:d} to {base + 5}"),
+        ("columns", changed(columns, 2, base - 1), f"'columns' is {base - 1} at entry 2"),
+    ]:
+        with pytest.raises(FieldError, match=said):
+            evaluate(loaded, **given | {name: bad})
 
 
 def test_what_cannot_take_a_whole_mesh_is_refused():

@@ -16,6 +16,7 @@ class IndexRange(NamedTuple):
     base: int
     lowest: int  # below `base` if the model reads such values as padding
     padded_with: int = -1  # the number of a range that must have padding in the same entry
+    is_offsets: bool = False  # of compressed rows: where each cell's entries start, then their end
 
 
 def with_checked_indices(model: NativeBackend, ranges: Sequence[IndexRange]) -> NativeBackend:
@@ -32,6 +33,7 @@ def with_checked_indices(model: NativeBackend, ranges: Sequence[IndexRange]) -> 
             "base": each.base,
             "lowest": each.lowest,
             "padded_with": each.padded_with,
+            "is_offsets": each.is_offsets,
         }
         for each in ranges
     ]

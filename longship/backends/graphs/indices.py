@@ -41,7 +41,9 @@ class Search:
         self._trial = trial
         self._found: dict[Columns, Found] = {}
         places = list(self._columns())
-        self._search(places, base=0)
+        self._floor = trial.way.relations.lowest
+        if self._floor <= 0:
+            self._search(places, base=0)
         if not self._found and (other or any(self._order_matters(place, 0) for place in places)):
             self._search(places, base=1)
         # By input, why some of its other columns might be indices too.
@@ -163,7 +165,7 @@ class Search:
             wrapped = trial.asymmetry(_with(mesh, place, base + last, some), into, (last, _SPARE))
             if also:
                 mesh = _with(mesh, also, self._found[also].base - 1, some)
-            for value in range(base - 1, -2, -1):
+            for value in range(base - 1, self._floor - 1, -1):
                 arrays = _with(mesh, place, value, some)
                 # It may be clamped to the first, or wrap to the last of anything that is appended.
                 swaps = [(into, 0), (into, last + value - base + 1)]

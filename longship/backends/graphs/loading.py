@@ -10,6 +10,7 @@ from longship._native.backend import Length
 from longship._native.backends.indices import IndexRange, plural, with_checked_indices
 from longship.backends.common.kind import LoadedModel
 from longship.backends.graphs.indices import Search
+from longship.backends.graphs.relations import guessed_relations, is_confirmed, related
 from longship.backends.graphs.trial import Arrays, Trial, Way, distance
 from longship.errors import LongshipError, PlanError, ResponseRejected, shortened
 
@@ -28,18 +29,19 @@ class FailsOnTrial(PlanError):
     """No way to call the model runs, and the reason might be the made-up values."""
 
 
-def graph_model(ways: Iterable[Sequence[Way]], loaded: LoadedModel, remedy: str) -> LoadedModel:
+def graph_model(ways: Sequence[Sequence[Way]], loaded: LoadedModel, remedy: str) -> LoadedModel:
     """Completes `loaded`. Of the groups of ways, the first in which any runs is used.
 
     `remedy` is for a model that fails on every one.
     """
     with warnings.catch_warnings(action="ignore"):
-        trial, other = _chosen(ways, remedy)
+        trial, other = _chosen_or_related(ways, remedy)
         _suspect_floats(trial, other)
         search = Search(trial, other)
         ranges = search.ranges()
         notes = [*_unchecked(trial, search), *_without_entries(trial, other, ranges)]
-        if not search.doubts and search.pools_cells():
+        offsets = trial.way.relations.offsets
+        if not (search.doubts or offsets) and search.pools_cells():
             notes.append(
                 "a cell affects others that no index joins it to, as through a mean over all the "
                 "cells. The answer then depends on how the mesh is split over ranks. Compute such "
@@ -50,6 +52,11 @@ def graph_model(ways: Iterable[Sequence[Way]], loaded: LoadedModel, remedy: str)
             raise _not_integers(each.field)
     targets = dict.fromkeys(f"'{each.field}' into the {plural(each.into[0])}" for each in ranges)
     checked = f". The indices of {' and '.join(targets)} are checked" if ranges else ""
+    if offsets:
+        name = trial.arguments[offsets.tensor].binding.fields[0]
+        place, base = (offsets.tensor, range(1), (offsets.into,)), offsets.base
+        ranges.append(IndexRange(name, *place, base, base, is_offsets=True))
+        checked += f". '{name}' is checked as offsets into the {plural(offsets.into)}"
     return replace(
         loaded,
         backend=with_checked_indices(trial.way.backend, ranges),
@@ -59,11 +66,23 @@ def graph_model(ways: Iterable[Sequence[Way]], loaded: LoadedModel, remedy: str)
     )
 
 
+def _chosen_or_related(groups: Sequence[Sequence[Way]], remedy: str) -> tuple[Trial, int]:
+    try:
+        return _chosen(groups, remedy)
+    except PlanError:
+        for relations in guessed_relations(groups[0][0]):
+            with suppress(PlanError):
+                ways = related(groups, relations)
+                if ways and is_confirmed(*(chosen := _chosen(ways, remedy))):
+                    return chosen
+        raise
+
+
 def _chosen(groups: Iterable[Sequence[Way]], remedy: str) -> tuple[Trial, int]:
     """Also the whole number that it takes besides 1, which is 2 if it objects to 0."""
     failures: list[tuple[Way, Exception]] = []
     for ways in groups:
-        for other in 0, 2:
+        for other in (2,) if ways[0].relations.lowest > 0 else (0, 2):
             working, failed = [], []
             for trial in map(Trial, ways):
                 try:
@@ -75,7 +94,7 @@ def _chosen(groups: Iterable[Sequence[Way]], remedy: str) -> tuple[Trial, int]:
                     failed.append((trial, error))
             if working:
                 return _among(working, other), other
-            failures += [(trial.way, error) for trial, error in failed if not other]
+            failures += [(trial.way, error) for trial, error in failed if not (other and failures)]
             # Only a model that objects to 0, and not to 1, may count from 1.
             ways = [trial.way for trial, _ in failed if _runs(trial, trial.made_up())]
     raise _failure(failures, remedy)

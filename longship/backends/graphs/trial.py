@@ -16,6 +16,26 @@ Counts = Mapping[Length, int]
 # As with the rows, none is a likely width, and no two are equal.
 _COUNTS = (ROW_COUNTS[0], 29, 31, 37, 41), (ROW_COUNTS[1], 43, 47, 53, 59)
 
+_SWAPPED_ROW = 3  # entries in the compressed row of a cell that may change places
+
+
+class Offsets(NamedTuple):
+    """An input that gives where each cell's entries of a length start, and then their end."""
+
+    tensor: int
+    into: Length
+    base: int
+
+
+class Relations(NamedTuple):
+    counts: tuple[tuple[int, Length], ...] = ()  # uniform inputs, and what each is the number of
+    offsets: Offsets | None = None
+
+    @property
+    def lowest(self) -> int:
+        """Of the trial indices. Libraries for compressed rows trust theirs, and may crash on -1."""
+        return self.offsets.base if self.offsets else -1
+
 
 class Way(NamedTuple):
     """One way to call a model."""
@@ -23,6 +43,7 @@ class Way(NamedTuple):
     arguments: Sequence[GraphArgument]
     backend: NativeBackend
     run: Callable[[Arrays, Counts], Arrays]  # as the backend does, but it raises the model's errors
+    relations: Relations = Relations()
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.arguments))
@@ -33,8 +54,16 @@ class Trial:
         self.way, self.arguments = way, way.arguments
         self.lengths: list[Length] = [None, *length_names(way.backend.inputs + way.backend.outputs)]
         self.counts, self.larger = (dict(zip(self.lengths, n, strict=False)) for n in _COUNTS)
-        # The inputs that are given whole numbers.
-        self.whole = [at for at, item in enumerate(way.arguments) if item.is_integer]
+        known = {at for at, _ in way.relations.counts}
+        if offsets := way.relations.offsets:
+            known.add(offsets.tensor)
+            self.lengths.remove(own := way.arguments[offsets.tensor].length)
+            for counts in self.counts, self.larger:
+                counts[own] = counts[None] + 1
+        # The inputs that are given whole numbers, which may be indices.
+        self.whole = [
+            at for at, item in enumerate(way.arguments) if item.is_integer and at not in known
+        ]
 
     @property
     def rounding(self) -> float:
@@ -46,9 +75,9 @@ class Trial:
 
     def made_up(self, filler: int = 1, seed: int = 0, counts: Counts | None = None) -> Arrays:
         """Every whole number is `filler`, but a uniform one, which is often a count, is 1."""
-        arrays = []
+        arrays, counts = [], counts or self.counts
         for at, item in enumerate(self.arguments):
-            entries = (counts or self.counts)[item.length] if item.form == "rows" else 1
+            entries = counts[item.length] if item.form == "rows" else 1
             array = np.random.default_rng([at, seed]).uniform(
                 0.25, 0.75, (entries, item.tensor.width)
             )
@@ -57,6 +86,10 @@ class Trial:
             elif at in self.whole or item.dtype == "bool":
                 array[:] = filler
             arrays.append(array)
+        for at, length in self.way.relations.counts:
+            arrays[at][:] = counts[length]
+        if offsets := self.way.relations.offsets:
+            arrays[offsets.tensor][:, 0] = offsets.base + _starts(counts, offsets.into)
         return arrays
 
     def meshes(self, other: int, counts: Counts | None = None) -> list[Arrays]:
@@ -95,17 +128,32 @@ class Trial:
 
         They do unless an index points at one of them. `renumbered` has indices that follow them.
         """
-        backend = self.way.backend
+        backend, places = self.way.backend, {length: np.array(pair)}
+        if (offsets := self.way.relations.offsets) and length is None:  # a cell takes its row along
+            starts = _starts(self.counts, offsets.into)[list(pair)]
+            places[offsets.into] = starts[:, None] + np.arange(_SWAPPED_ROW)
+        elif offsets and length == offsets.into:  # an entry stays in its row
+            places[length] = np.where(places[length] < _SWAPPED_ROW, pair, 1)
 
         def swapped(values: Arrays, tensors: Sequence[Any]) -> Arrays:
             values = [array.copy() for array in values]
             for array, tensor in zip(values, tensors, strict=True):
-                if tensor.per_row and tensor.length == length:
-                    array[list(pair)] = array[list(pair[::-1])]
+                if tensor.per_row and tensor.length in places:
+                    array[places[tensor.length]] = array[places[tensor.length][::-1]]
             return values
 
         moved = self.answer(swapped(renumbered or arrays, backend.inputs))
         return distance(swapped(self.answer(arrays), backend.outputs), moved)
+
+
+def _starts(counts: Counts, into: Length) -> NDArray[np.int64]:
+    """The rows of the first three cells and the last two are equally long, if entries suffice."""
+    cells, entries, ends = counts[None], counts[into], _SWAPPED_ROW * np.arange(4)
+    starts = np.maximum(np.arange(cells + 1) + entries - cells, 0)
+    if entries > cells:
+        starts[3:-2] = np.linspace(ends[3], entries - ends[2], cells - 4)
+        starts[:4], starts[-3:] = ends, entries - ends[2::-1]
+    return starts
 
 
 def distance(first: Arrays, second: Arrays) -> float:

@@ -84,6 +84,21 @@ MODELS = {
         2,
         4,
     ),
+    "wide dilation": lambda: (network(2, [2, 2], padding=50, dilation=50), 2, 50),
+    "wide dilation, padded apart": lambda: (
+        nn.Sequential(nn.ConstantPad1d(200, 0), nn.Conv1d(2, 2, 3, dilation=200)),
+        1,
+        200,
+    ),
+    "parallel dilations": lambda: (
+        Function(
+            lambda x, a, b: a(x) + b(x),
+            *(nn.Conv2d(2, 2, 3, padding=d, dilation=d) for d in (1, 18)),
+        ),
+        2,
+        18,
+    ),
+    "rolled far": lambda: (Function(lambda x, a: a(x.roll(16, 2)), nn.Conv2d(2, 2, 1)), 2, 16),
     "pointwise": lambda: (network(2, [2, 8, 2], 1), 2, 0),
     "differences": lambda: (Function(differences), 2, 1),
     "rolled": lambda: (Function(lambda x: x.roll(2, 2) - x.roll(-1, 3)), 2, 2),
@@ -238,6 +253,11 @@ def with_a_sponge(x, layer):
         ),
         (lambda x, a: F.max_pool2d(a(x), 2), [], "max_pool2d.* has a stride"),
         (lambda x, a: a(x).cumsum(3), [], "its place in the block"),
+        (
+            lambda x, a, wide: wide(a(x)),
+            [nn.Conv2d(2, 2, 3, padding=200, dilation=200)],
+            "window of .*convolution is wider than 160 cells",
+        ),
         (with_coordinates, [], "its place in the block"),
         (with_a_sponge, [], "size of the block"),
         (lambda x, a: a(x) / x.shape[-1], [], "size of the block"),

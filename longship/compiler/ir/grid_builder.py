@@ -38,6 +38,7 @@ class GridBuilder(Builder):
         self.sides, self.rows = tuple(sides), math.prod(sides)
         self.operators: list[str] = []
         self.first_stride: int | None = None  # as an index of those
+        self.too_wide: int | None = None  # likewise, one whose window is wider than the block
         # With room for twice the side, a difference of two tags is one offset.
         self._radices = tuple(2 * side for side in sides)
         if math.prod(self._radices) >= _MARKED:

@@ -72,6 +72,8 @@ def _build(
         builder = GridBuilder(dtype, inputs, axes)
         try:
             outputs, reach = _of_each_cell(builder, model, sides)
+            if not only_sides:
+                _check_on_another_block(builder, model, outputs, reach)
         except TooSmall:
             continue
         except NotAStencil as found:
@@ -83,8 +85,6 @@ def _build(
             if isinstance(problem, NotAStencil):  # and now it is too large to follow
                 break
             raise
-        if not only_sides:
-            _check_on_another_block(builder, model, outputs, reach)
         return Stencil(builder.program(outputs), reach)
     raise problem
 
@@ -112,6 +112,12 @@ def _check_on_another_block(
 def _of_each_cell(builder: GridBuilder, model: Model, sides: Sides) -> tuple[list[Values], int]:
     try:
         answers = [tensor.references(builder) for tensor in model(BlockRun(builder, sides))]
+        if builder.too_wide is not None:
+            raise NotAStencil(
+                f"the window of {builder.operators[builder.too_wide]} is wider than {max(sides)} "
+                "cells",
+                f"keep its reach to {most_reach(len(sides))} cells",
+            )
         found = [_of_one_output(builder, answer) for answer in answers]
     except NotAStencil:
         if builder.first_stride is None:

@@ -85,6 +85,9 @@ def _slid(
         return _at_all_positions(operator, x, taps)
     if builder.first_stride is None and any(windows[axis - 2].stride > 1 for axis in axes):
         builder.first_stride = len(builder.operators)
+    # Its outer taps may then meet only padding, at every cell, and so leave no trace.
+    if any((windows[a - 2].size - 1) * windows[a - 2].dilation >= max(builder.sides) for a in axes):
+        builder.too_wide = len(builder.operators)
     near, near_taps = x, list(taps)
     for axis in axes:
         places = taps[axis - 2][len(taps[axis - 2]) // 2]

@@ -188,6 +188,7 @@ def test_files_that_state_one_size_take_any(tmp_path):
     fixed, same = Function(reshaped, layer).eval(), nn.Sequential(layer, nn.Tanh())
     for model, module in [
         (exported(plain, tmp_path / "plain.onnx", 2, (20, 30), is_open=False), plain),
+        (exported(plain, tmp_path / "tiny.onnx", 2, (3, 3), is_open=False), plain),
         (exported(fixed, tmp_path / "fixed.onnx", 2, (20, 30), is_open=False), same),
         (torch.export.export(fixed, (torch.rand(1, 2, 20, 30),)), same),
         (torch.jit.trace(plain, torch.rand(1, 2, 20, 30)), plain),
@@ -269,6 +270,11 @@ def with_a_sponge(x, layer):
 def test_a_model_that_no_halo_can_serve_is_refused_with_the_reason(function, layers, reason):
     with pytest.raises(PlanError, match=f"no halo can.*{reason}"):
         load(Function(function, nn.Conv2d(2, 2, 3, padding=1), *layers), 8)
+
+
+def test_a_shift_that_small_blocks_hide_is_not_dropped():
+    with pytest.raises(PlanError, match="no halo can"):
+        load(Function(lambda x: x + F.pad(x, (50, 0))[..., :-50]), 50)
 
 
 def laplacian(x):

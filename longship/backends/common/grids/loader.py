@@ -18,6 +18,7 @@ from longship.compiler.ir.stencils import (
     Stencil,
     TooSmall,
     build_stencil,
+    most_reach,
     shrinks_of,
 )
 from longship.compiler.ir.tensor import Tensor
@@ -137,16 +138,18 @@ def _choose(programme: ProgrammeSpec, source: Source, model: BlockModel) -> _Cho
                 raise
             problem = error
             continue
+        # A shift by more than the symbolic block's side leaves no trace on it, but shows in this.
+        width = max(reach, min(programme.halo or 0, most_reach(model.axes)))
         products = sum(map(multiply_adds, program.nodes))
         try:
             form = _compiled(programme, source, program, model.axes, reach)
             is_rough = any(node.operation in ("narrow", "softplus") for node in program.nodes)
-            if not (apart := trial.difference(model, tried(form, reach), is_rough)):
+            if not (apart := trial.difference(model, tried(form, width), is_rough)):
                 return _Chosen(form, reach, products)
             problem = Unsupported(f"its compiled form differs from it: {apart}")
         except Unsupported as error:
             problem = error
-        if not (apart := trial.difference(model, tried(form := in_library(reach), reach), True)):
+        if not (apart := trial.difference(model, tried(form := in_library(reach), width), True)):
             channels = max((node.size for node in program.nodes), default=1)
             return _Chosen(form, reach, products, problem, channels)
         if is_last:

@@ -26,7 +26,9 @@ def difference(
     """Nothing if they differ only by rounding; if `is_rough`, by that of float32."""
     halo = backend.halo
     part = tuple(side + 2 * halo for side in _INNER_SIDES[model.axes])
-    sides = model.only_sides or tuple(side + _BEFORE + _AFTER for side in part)
+    sides = tuple(side + _BEFORE + _AFTER for side in part)
+    if model.only_sides and min(model.only_sides) > 2 * halo:  # or it would have no inner cell
+        sides = model.only_sides
     start = _BEFORE if min(sides) > 2 * halo + _BEFORE + _AFTER else 0
     part = tuple(
         min(a, b - bool(start) * (_BEFORE + _AFTER)) for a, b in zip(part, sides, strict=True)

@@ -29,6 +29,7 @@ typedef struct {
      * that recreates its workspace is told so. */
     int fresh_workspace;
     uint64_t piece; /* for a backend that counts pieces */
+    int continues;  /* the workspace is as the piece before this one left it */
 } ls_batch;
 
 typedef struct {

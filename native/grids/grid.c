@@ -22,10 +22,11 @@ static uint64_t count_pieces(const void *model, const ls_identity *request) {
     return count;
 }
 
+/* Pieces are numbered along the slowest axis first, so that a stencil can go on into the next. */
 static ls_piece piece_of(const ls_grid *grid, const ls_identity *request, int64_t number) {
     const ls_piece_axis absent = {.model_axis = -1, .inner = 1, .count = 1};
     ls_piece piece = {{absent, absent, absent}};
-    for (int axes = axis_count(request), axis = axes - 1; axis >= 0; axis--) {
+    for (int axes = axis_count(request), axis = 0; axis < axes; axis++) {
         int64_t halo = grid->signature.halo, inner = (int64_t)request->lengths[axis] - 2 * halo;
         int64_t cuts = cuts_along(grid, request, axis), cut = number % cuts;
         int64_t shortest = inner / cuts, longer = inner % cuts;

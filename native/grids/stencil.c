@@ -9,6 +9,7 @@
 #include "grids/piece.h"
 #include "kernels/program.h"
 
+#include <stdbool.h>
 #include <string.h>
 
 enum { STRIP_BYTES = 64 * LS_STRIP_VECTORS }; /* at most so much is read past a slice's end */
@@ -28,6 +29,7 @@ typedef struct {
     /* The parts of the workspace, which starts with the kernel's. */
     uint64_t offsets_at, planes_at, bytes;
     char *planes;
+    bool continues; /* the planes hold the slices that overlap with the piece before */
 } layout;
 
 static const ls_program *program_of(const ls_stage *stage) {
@@ -77,7 +79,8 @@ uint64_t ls_stencil_bytes(const ls_stencil *stencil, const ls_piece *piece) {
 /* In bytes from the first plane. */
 static int64_t offset_of(const layout *in, ls_tap tap, int64_t slice, int64_t cell) {
     const stage_layout *at = &in->stages[tap.stage];
-    slice += ls_along(in->piece, LS_SLOW, tap.offset) - at->low[LS_SLOW];
+    slice += in->piece->axes[LS_SLOW].first + ls_along(in->piece, LS_SLOW, tap.offset) -
+             at->low[LS_SLOW];
     cell += ls_along(in->piece, LS_MIDDLE, tap.offset) * in->pitch +
             ls_along(in->piece, LS_FAST, tap.offset) - at->first;
     int64_t plane = slice % at->depth * in->stencil->stages[tap.stage].plane_count + tap.plane;
@@ -193,7 +196,7 @@ static void run_stage(const layout *in, uint32_t s, int64_t slice, char *workspa
     const stage_layout *at = &in->stages[s];
     uint32_t *sources = (uint32_t *)(workspace + in->offsets_at) + at->first_offset;
     uint32_t *targets = sources + stage->tap_count;
-    if (slice == at->low[LS_SLOW])
+    if (slice == at->low[LS_SLOW] && !in->continues)
         for (uint32_t i = 0; i < stage->tap_count; i++)
             sources[i] = (uint32_t)offset_of(in, stage->taps[i], slice, at->first);
     else
@@ -212,12 +215,15 @@ void ls_run_stencil(const ls_stencil *stencil, const ls_signature *signature, co
     stage_layout stages[stencil->stage_count];
     layout in = lay_out(stencil, piece, stages);
     in.planes = (char *)batch->workspace + in.planes_at;
-    /* The unused lanes would otherwise compute on old bytes, which may be slow subnormals. */
-    memset(in.planes, 0, in.bytes - in.planes_at);
+    in.continues = batch->continues && piece->axes[LS_SLOW].first;
     int64_t first = 0;
-    for (const stage_layout *at = stages; at < stages + stencil->stage_count; at++)
-        if (at->low[LS_SLOW] - at->high[LS_SLOW] < first)
-            first = at->low[LS_SLOW] - at->high[LS_SLOW];
+    if (!in.continues) {
+        /* The unused lanes would otherwise compute on old bytes, which may be slow subnormals. */
+        memset(in.planes, 0, in.bytes - in.planes_at);
+        for (const stage_layout *at = stages; at < stages + stencil->stage_count; at++)
+            if (at->low[LS_SLOW] - at->high[LS_SLOW] < first)
+                first = at->low[LS_SLOW] - at->high[LS_SLOW];
+    }
     for (int64_t answered = first; answered < piece->axes[LS_SLOW].count; answered++) {
         for (uint32_t s = 0; s < stencil->stage_count; s++) {
             int64_t slice = answered + stages[s].high[LS_SLOW];

@@ -8,7 +8,7 @@
 
 typedef struct {
     ls_batch_status status;
-    uint64_t tiles;
+    uint64_t tiles, last_tile;
     int64_t nanoseconds;
     ls_usage usage;
     ls_extremes extremes;
@@ -72,7 +72,8 @@ static void run_tile(ls_worker *worker, uint64_t tile, tile_result *done, char *
                       .usage = &usage,
                       .threads = backend->owns_threads ? worker->host->cpu_count : 1,
                       .fresh_workspace = prepare_workspace(worker, rows),
-                      .piece = tile};
+                      .piece = tile,
+                      .continues = done->tiles && tile == done->last_tile + 1};
     message[0] = '\0';
     done->status = backend->evaluate(backend->model, &batch);
     for (uint32_t i = 0; i < signature->output_count; i++) {
@@ -83,7 +84,7 @@ static void run_tile(ls_worker *worker, uint64_t tile, tile_result *done, char *
                                           ? extremes_of(batch.outputs[i], rows * tensor.width)
                                           : ANY_VALUES);
     }
-    done->tiles++;
+    done->tiles++, done->last_tile = tile;
     add_usage(&done->usage, usage);
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from longship import Capabilities, Field, PlanError, Programme, Table
+from longship import Capabilities, Field, FieldError, PlanError, Programme, Table
 from longship._native.backends.fused import available_kernels
 from longship.backends.common.grids import loader
 from longship.backends.registry import load_model
@@ -356,6 +356,9 @@ def test_several_fields_with_whole_numbers_and_a_uniform_one(kind, backend, tmp_
         got = {name: answer for (name,), answer in zip(loaded.output_fields, answers, strict=True)}
         np.testing.assert_allclose(got["force"], wanted["force"][1:-1, 1:-1], atol=1e-6)
         np.testing.assert_allclose(got["rim"], wanted["rim"], atol=1e-6)
+        if kind is WithEmbedding:
+            with pytest.raises(FieldError, match=r"index|indices"):
+                loaded.backend.evaluate_block([u, land + 4, np.array([0.5])], (9, 12))
 
 
 def test_mistakes_are_named(tmp_path):

@@ -85,7 +85,7 @@ class GridBackend(NativeBackend):
         with _batch(self, inputs, results, sides) as batch:
             batch.request.lengths[lib.LS_REVERSED], batch.workspace = is_reversed, workspace
             for piece in range(self.struct.count_pieces(self.struct.model, batch.request)):
-                batch.piece = piece
+                batch.piece, batch.continues = piece, piece % 3  # in turn, as workers may
                 _check(self.struct.evaluate(self.struct.model, batch), batch)
         return results
 

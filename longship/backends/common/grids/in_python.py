@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from longship._native.backend import NativeBackend, TensorType
-from longship._native.backends.callback import Batch, callback_backend
+from longship._native.backends.callback import Batch, Refusal, callback_backend
 from longship._native.backends.grid import MAX_AXES
 from longship.backends.common.grids.loader import Source, load_grid_model
 from longship.backends.common.grids.source import Array, BlockFailure, BlockModel, channels_of
@@ -135,6 +135,10 @@ def _for_pieces(
             answers = call(batch.inputs, sides)
         except BlockFailure as failure:
             raise ResponseRejected(f"On a piece of {shown(sides)} cells, {failure}.") from None
+        except IndexError as error:
+            if all(tensor.dtype.kind == "f" for tensor in inputs):
+                raise
+            raise Refusal(f"A whole number is no valid index for the model: {error}.") from None
         for answer, shrink, output in zip(answers, shrinks, batch.outputs, strict=True):
             if answer.shape[1:] != tuple(n - 2 * s for n, s in zip(sides, shrink, strict=True)):
                 raise ResponseRejected(

@@ -27,6 +27,7 @@ _MODULES = {
     "latency": "latency",
     "profiling": "exchange_path",
     "balance": "system.measure",
+    "coalesce": "coalescing.measure",
     "trust": "learning.measure",
     "processes": "learning.measure",
     "swaps": "learning.measure",

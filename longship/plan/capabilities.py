@@ -13,6 +13,8 @@ COMPLETIONS = ("synchronous", "event")
 CHOICES = {"input_memory": MEMORIES, "output_memory": MEMORIES, "completion": COMPLETIONS}
 COUNTS = ("preferred_batch", "alignment")
 
+_FLAGS = "owns_threads", "concurrent", "persistent_device_state", "recreates_workspace", "coalesce"
+
 MAX_ALIGNMENT = 4096
 MAX_BATCH = 1 << 32
 MAX_PROCESSES = 4096
@@ -32,9 +34,10 @@ class Capabilities:
     preferred_batch: int = 0  # rows are independent, and requests are cut into this many
     alignment: int = 0  # of each tensor and the workspace, in bytes
     processes: int | str = 0  # a Python model takes tiles in so many, or with "cores" one a worker
+    coalesce: bool = False  # rows are independent, and waiting requests are joined into one call
 
     def __post_init__(self) -> None:
-        for name in "owns_threads", "concurrent", "persistent_device_state", "recreates_workspace":
+        for name in _FLAGS:
             if not isinstance(value := getattr(self, name), bool):
                 raise PlanError(f"{name} must be True or False, not {value!r}")
         for name, allowed in CHOICES.items():
@@ -70,3 +73,7 @@ class Capabilities:
                     f"{name} allows one evaluation at a time, and processes= is for several. "
                     "Leave one of them out."
                 )
+        if given and self.coalesce:
+            raise PlanError(
+                "coalesce joins requests, and processes= cuts them apart. Leave one of them out."
+            )

@@ -142,6 +142,7 @@ class ProgrammeSpec:
             "a transported field": self._transports,
             "record= or learn=": learns,
             "processes": self.capabilities and self.capabilities.processes,
+            "coalesce": self.capabilities and self.capabilities.coalesce,
             "preferred_batch": self.capabilities and self.capabilities.preferred_batch,
         }
         refuse_what_needs_rows("length=" if self._has_lengths else "halo=", uses)

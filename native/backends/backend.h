@@ -15,7 +15,14 @@ typedef struct {
     uint64_t retries, device_bytes;
 } ls_usage;
 
-/* One tile, or a whole request. The host owns every pointer, for the length of the call. */
+/* Some consecutive rows of a batch. */
+typedef struct {
+    int64_t rank;
+    uint64_t rows;
+} ls_part;
+
+/* One tile, a whole request, or several requests that have been joined. The host owns every
+ * pointer, for the length of the call. */
 typedef struct {
     const ls_identity *request;
     uint64_t rows;             /* never 0 */
@@ -30,6 +37,10 @@ typedef struct {
     int fresh_workspace;
     uint64_t piece; /* for a backend that counts pieces */
     int continues;  /* the workspace is as the piece before this one left it */
+    /* Of joined requests, by rank. `request` is then the first one's, with all their rows, and with
+     * a rank of -1 if theirs differ. Otherwise there are none. */
+    const ls_part *parts;
+    uint32_t part_count;
 } ls_batch;
 
 typedef struct {
@@ -53,4 +64,6 @@ typedef struct {
     int concurrent;   /* evaluate may run on several threads at once */
     int owns_threads; /* evaluate has the node to itself, and may start threads on all its CPUs */
     int recreates_workspace; /* a batch of another size needs a new workspace */
+    int coalesces;           /* waiting requests are joined, up to tile_rows if that is not 0 */
+    int reads_time;          /* so only those with one time, index and generation are */
 } ls_backend;

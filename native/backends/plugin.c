@@ -154,13 +154,15 @@ int ls_plugin_create(ls_backend *backend, const char *path, const char *config,
                                .persistent_device_state = declared.persistent_device_state,
                                .recreates_workspace = declared.recreates_workspace,
                                .alignment = declared.alignment,
-                               .preferred_batch = declared.preferred_batch};
+                               .preferred_batch = declared.preferred_batch,
+                               .coalesce = declared.coalesce != 0};
     *backend = (ls_backend){.model = model,
                             .evaluate = evaluate,
                             .destroy = destroy,
                             .workspace_bytes = declared.workspace_bytes,
                             .workspace_bytes_per_row = declared.workspace_bytes_per_row,
                             .bytes_per_row = declared.bytes_per_row,
-                            .nanoseconds_per_row = declared.nanoseconds_per_row};
+                            .nanoseconds_per_row = declared.nanoseconds_per_row,
+                            .reads_time = 1};
     return 0;
 }

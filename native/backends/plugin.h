@@ -10,6 +10,7 @@ typedef struct {
     uint32_t owns_threads, concurrent, input_memory, output_memory, completion;
     uint32_t persistent_device_state, recreates_workspace, alignment;
     uint64_t preferred_batch;
+    uint32_t coalesce;
 } ls_plugin_facts;
 
 /* Runs the library's code. Sets the backend's sizes and estimates, and leaves its capabilities to

@@ -4,22 +4,26 @@
 #include <stdlib.h>
 
 /* Stops short of where a sum of a few could overflow. */
-static uint64_t for_a_tile(const ls_connection *job, uint64_t fixed, uint64_t per_row) {
+static uint64_t for_rows(uint64_t rows, uint64_t fixed, uint64_t per_row) {
     uint64_t bytes, most = UINT64_C(1) << 62;
-    bool overflows = __builtin_mul_overflow(job->tile_rows, per_row, &bytes) ||
+    bool overflows = __builtin_mul_overflow(rows, per_row, &bytes) ||
                      __builtin_add_overflow(bytes, fixed, &bytes);
     return overflows || bytes > most ? most + 1 : bytes;
 }
 
-void ls_size_context(ls_connection *job) {
-    const ls_backend *backend = &job->model->backend;
-    job->workspace_bytes =
-        for_a_tile(job, backend->workspace_bytes, backend->workspace_bytes_per_row);
-    job->context_bytes = job->workspace_bytes + for_a_tile(job, 0, backend->bytes_per_row);
+ls_context_size ls_context_for(const ls_backend *backend, uint64_t rows, uint64_t more_workspace) {
+    uint64_t workspace =
+        more_workspace + for_rows(rows, backend->workspace_bytes, backend->workspace_bytes_per_row);
+    return (ls_context_size){workspace, workspace + for_rows(rows, 0, backend->bytes_per_row)};
 }
 
-static uint64_t estimate(const ls_connection *job) {
-    return job->context_bytes - job->workspace_bytes;
+/* Idle workspaces count as room, because ls_context_evict frees them on demand. */
+uint64_t ls_context_room(const ls_host *host) {
+    return host->spec.context_budget - host->context_bytes + host->idle_workspace_bytes;
+}
+
+static uint64_t estimate(const ls_worker *worker) {
+    return worker->context.total - worker->context.workspace;
 }
 
 static size_t alignment_of(const ls_connection *job) {
@@ -29,9 +33,9 @@ static size_t alignment_of(const ls_connection *job) {
 
 static ls_worker *owner_to_evict(ls_worker *worker, const ls_connection *job) {
     const ls_host *host = worker->host;
-    uint64_t bytes = job->workspace_bytes, own = worker->workspace_bytes;
+    uint64_t bytes = worker->context.workspace, own = worker->workspace_bytes;
     bool fits =
-        host->context_bytes + estimate(job) + (own ? 0 : bytes) <= host->spec.context_budget;
+        host->context_bytes + estimate(worker) + (own ? 0 : bytes) <= host->spec.context_budget;
     if (own && (own < bytes || (uintptr_t)worker->workspace & (alignment_of(job) - 1) ||
                 (own > bytes && !fits)))
         return worker;
@@ -62,9 +66,9 @@ bool ls_context_evict(ls_worker *worker, const ls_connection *job) {
 void ls_context_acquire(ls_worker *worker) {
     ls_host *host = worker->host;
     host->idle_workspace_bytes -= worker->workspace_bytes;
-    host->context_bytes += worker->extra_bytes = estimate(worker->job);
+    host->context_bytes += worker->extra_bytes = estimate(worker);
     if (!worker->workspace_bytes)
-        host->context_bytes += worker->workspace_bytes = worker->job->workspace_bytes;
+        host->context_bytes += worker->workspace_bytes = worker->context.workspace;
 }
 
 bool ls_context_allocate(ls_worker *worker) {

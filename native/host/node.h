@@ -32,6 +32,29 @@ typedef struct {
     uint32_t lingers_to_skip, skip_after_miss;
 } ls_load_history;
 
+enum { LS_GROUPS_KEPT = 256 };
+
+/* The requests to a programme that coalesces come in groups, of which this describes the latest. */
+typedef struct {
+    uint64_t group, rows;
+    uint32_t expected;
+    int64_t first, latest, call_nanoseconds;
+    uint32_t sizes[LS_GROUPS_KEPT];
+} ls_arrivals;
+
+typedef struct {
+    uint64_t workspace, total; /* in bytes. The second includes the first */
+} ls_context_size;
+
+/* What a worker has to record of the tiles that it has run. */
+typedef struct {
+    ls_batch_status status;
+    uint64_t tiles, last_tile;
+    int64_t nanoseconds;
+    ls_usage usage;
+    ls_extremes extremes;
+} ls_tile_result;
+
 /* One version of a programme's model. */
 typedef struct ls_model {
     ls_backend backend;
@@ -58,6 +81,7 @@ typedef struct {
     uint32_t ranks_seen;
     ls_load_history *histories; /* by slot */
     uint32_t heavy_slots;
+    ls_arrivals arrivals;
     ls_model_telemetry telemetry;
 } ls_programme;
 
@@ -93,13 +117,17 @@ struct ls_connection {
     bool lending;
 
     uint64_t ticket, tile_rows, tile_count;
-    uint64_t workspace_bytes, context_bytes; /* for one tile. The second includes the first */
+    ls_context_size context; /* for one tile */
     _Atomic uint64_t next_tile;
     uint32_t workers;
     bool listed; /* in host->jobs */
     ls_outcome outcome;
     ls_usage usage;
     ls_extremes extremes;
+
+    ls_connection *next_joined; /* of the jobs that one worker evaluates with this one */
+    uint64_t group;             /* of its last arrival, or 0 */
+    uint32_t earlier_size;      /* of its group before that */
 
     bool sampled, timed;
     uint64_t compute;
@@ -127,6 +155,7 @@ typedef struct {
     pthread_t thread;
     bool started;
     ls_connection *job;
+    ls_context_size context; /* that its job needs, with those that are joined to it */
     void *workspace;
     uint64_t workspace_bytes;
     uint64_t extra_bytes; /* its running tile's estimate, or a workspace that it is freeing */
@@ -172,7 +201,7 @@ struct ls_host {
     uint64_t *idle;   /* a bit for each sleeping worker that could be given a job */
     uint64_t receive_bytes, returning_bytes, context_bytes, idle_workspace_bytes, tickets, scans;
     uint64_t models;
-    uint32_t evaluating, listed_jobs;
+    uint32_t evaluating, listed_jobs, coalescing_jobs;
     uint32_t ordered_jobs;    /* the listed jobs that must wait their turn */
     uint64_t largest_context; /* no listed job needs more */
     bool reserved;            /* by a backend that owns threads */
@@ -217,7 +246,8 @@ bool ls_update_memory(ls_host *host);
 void ls_connection_free(ls_connection *connection); /* not under the lock */
 
 /* context.c */
-void ls_size_context(ls_connection *job);
+ls_context_size ls_context_for(const ls_backend *backend, uint64_t rows, uint64_t more_workspace);
+uint64_t ls_context_room(const ls_host *host);
 /* Frees one workspace that is in the job's way, and lets go of the lock meanwhile. False if none
  * is. */
 bool ls_context_evict(ls_worker *worker, const ls_connection *job);
@@ -234,6 +264,16 @@ void ls_detach(ls_worker *worker);
 void ls_drop_tiles(ls_host *host, ls_connection *job);
 void ls_wake_idle_workers(ls_host *host);
 
+/* arrivals.c */
+void ls_note_arrival(ls_connection *job);
+int64_t ls_time_to_gather(const ls_host *host, const ls_connection *job); /* 0 if it may start */
+int64_t ls_time_to_next_group(const ls_host *host); /* LS_FOREVER if no job is waiting for others */
+
+/* coalescing.c */
+/* Chooses the jobs to join to this one, and sizes the worker's context. Good until the unlock. */
+void ls_plan_work(ls_worker *worker, ls_connection *job);
+void ls_run_joined(ls_worker *worker); /* and records their results. Not under the lock */
+
 /* lending.c */
 bool ls_is_lending(const ls_connection *connection);
 void ls_record_load(ls_connection *job);
@@ -245,6 +285,14 @@ int64_t ls_release_or_linger(ls_host *host, ls_slot *slot);
 void ls_set_affinity(const cpu_set_t *cpus);
 /* Returns once the worker's wakeup word may have changed from `seen`, or after that time. */
 void ls_wait_for_work(ls_worker *worker, uint32_t seen, int64_t nanoseconds);
+
+/* tiles.c. Only the last is called under the lock. */
+ls_batch ls_begin_batch(ls_worker *worker, const ls_identity *request, uint64_t rows,
+                        void **tensors, char *message);
+void ls_evaluate(ls_worker *worker, ls_batch batch, ls_tile_result *done);
+void ls_run_tile(ls_worker *worker, const ls_connection *job, uint64_t tile, ls_tile_result *done,
+                 char *message);
+void ls_record_result(ls_worker *worker, ls_connection *job, ls_tile_result done, char *message);
 
 /* worker.c */
 void *ls_worker_main(void *worker);

@@ -38,7 +38,7 @@ static const char *read_header(ls_host *host, ls_connection *connection, bool po
         connection->asked = connection->admitted = connection->posted;
     ls_choose_model(host, connection);
     connection->tile_rows = rows_of_a_tile(&connection->model->backend, request->rows);
-    ls_size_context(connection);
+    connection->context = ls_context_for(&connection->model->backend, connection->tile_rows, 0);
     return NULL;
 }
 
@@ -47,7 +47,7 @@ static bool refuse_if_too_large(ls_host *host, ls_connection *connection, uint32
     uint64_t needed = connection->layout.total_bytes, budget = host->spec.receive_budget;
     if (needed <= budget) {
         name = "context_budget";
-        needed = connection->context_bytes, budget = host->spec.context_budget;
+        needed = connection->context.total, budget = host->spec.context_budget;
     }
     if (needed <= budget || !connection->request.rows) return false;
     snprintf(connection->control->reply.message, LS_MESSAGE_BYTES,

@@ -18,6 +18,7 @@ static void set_listed(ls_host *host, ls_connection *job, bool listed) {
     job->listed = listed;
     job->model->listed_jobs += change;
     host->listed_jobs += change;
+    if (backend->coalesces) host->coalescing_jobs += change;
     if (!backend->concurrent || backend->owns_threads) host->ordered_jobs += change;
 }
 
@@ -36,8 +37,12 @@ void ls_open_job(ls_host *host, ls_connection *job) {
     job->compute = job->begun = 0;
     ls_record_load(job);
     if (!rows) return ls_answer(host, job);
-    if (!host->listed_jobs || job->context_bytes > host->largest_context)
-        host->largest_context = job->context_bytes;
+    if (!host->listed_jobs || job->context.total > host->largest_context)
+        host->largest_context = job->context.total;
+    if (backend->coalesces && job->tile_count == 1)
+        ls_note_arrival(job);
+    else
+        job->group = 0;
     set_listed(host, job, true);
     TAILQ_INSERT_TAIL(&host->jobs, job, in_line);
 }
@@ -72,16 +77,12 @@ static void add_runnable(runnable_jobs *runnable, ls_connection *job) {
         runnable->submitted = job;
 }
 
-/* Idle workspaces count as room, because ls_context_evict frees them on demand. */
-static uint64_t context_room(const ls_host *host) {
-    return host->spec.context_budget - host->context_bytes + host->idle_workspace_bytes;
-}
-
 static bool can_start(const ls_host *host, const ls_connection *job) {
     const ls_model *model = job->model;
-    return has_tiles(job) && job->context_bytes <= context_room(host) &&
+    return has_tiles(job) && job->context.total <= ls_context_room(host) &&
            (model->backend.concurrent ||
-            (!model->evaluating && job->ticket == model->first_ticket));
+            (!model->evaluating && job->ticket == model->first_ticket)) &&
+           (!model->backend.coalesces || !ls_time_to_gather(host, job));
 }
 
 static runnable_jobs scan_jobs(ls_host *host) {
@@ -89,7 +90,7 @@ static runnable_jobs scan_jobs(ls_host *host) {
     runnable_jobs runnable = {.before = UINT64_MAX};
     uint64_t scan = ++host->scans;
     /* Usually no job can hold up another, and the first shareable one completes the summary. */
-    bool independent = !host->ordered_jobs && host->largest_context <= context_room(host);
+    bool independent = !host->ordered_jobs && host->largest_context <= ls_context_room(host);
     ls_connection *job = TAILQ_FIRST(&host->jobs);
     for (uint32_t unseen = host->listed_jobs; unseen && !(independent && runnable.shareable);
          job = TAILQ_NEXT(job, in_line)) {
@@ -105,6 +106,7 @@ static runnable_jobs scan_jobs(ls_host *host) {
             unseen -= model->listed_jobs;
             if (model->evaluating) continue;
         }
+        if (backend->coalesces && ls_time_to_gather(host, job)) continue;
         bool ready = can_start(host, job);
         /* Smaller jobs could overtake for ever one that does not fit the context budget. */
         if (backend->owns_threads || (!ready && !job->workers)) {
@@ -167,15 +169,9 @@ ls_connection *ls_pick_job(ls_worker *worker) {
     return choose(worker, &runnable);
 }
 
-uint64_t ls_attach(ls_worker *worker, ls_connection *job) {
-    ls_host *host = worker->host;
-    worker->job = job;
-    ls_context_acquire(worker);
+static uint64_t take_tile(ls_host *host, ls_connection *job) {
     job->workers++;
-    job->model->evaluating++;
-    host->evaluating++;
-    host->reserved = job->model->backend.owns_threads;
-    uint64_t first_tile = atomic_fetch_add_explicit(&job->next_tile, 1, memory_order_relaxed);
+    uint64_t tile = atomic_fetch_add_explicit(&job->next_tile, 1, memory_order_relaxed);
     if (!has_tiles(job)) ls_drop_tiles(host, job);
     if (job->sampled) {
         ls_model_telemetry *sums = &job->programme->telemetry;
@@ -185,6 +181,18 @@ uint64_t ls_attach(ls_worker *worker, ls_connection *job) {
         if (host->context_bytes > sums->peak_context_bytes)
             sums->peak_context_bytes = host->context_bytes;
     }
+    return tile;
+}
+
+uint64_t ls_attach(ls_worker *worker, ls_connection *job) {
+    ls_host *host = worker->host;
+    worker->job = job;
+    ls_context_acquire(worker);
+    job->model->evaluating++;
+    host->evaluating++;
+    host->reserved = job->model->backend.owns_threads;
+    uint64_t first_tile = take_tile(host, job);
+    for (ls_connection *joined = job; (joined = joined->next_joined);) take_tile(host, joined);
     if (job->slot != worker->slot) {
         ls_connection *own;
         TAILQ_FOREACH(own, &worker->slot->connections, in_slot) own->helped = true;
@@ -192,15 +200,9 @@ uint64_t ls_attach(ls_worker *worker, ls_connection *job) {
     return first_tile;
 }
 
-void ls_detach(ls_worker *worker) {
+static void leave_job(ls_worker *worker, ls_connection *job) {
     ls_host *host = worker->host;
-    ls_connection *job = worker->job;
-    worker->job = NULL;
-    ls_context_release(worker);
     job->workers--;
-    job->model->evaluating--;
-    host->evaluating--;
-    host->reserved = false;
     if (has_tiles(job) || host->stopping) return;
     ls_drop_tiles(host, job);
     if (job->workers) return;
@@ -208,6 +210,17 @@ void ls_detach(ls_worker *worker) {
     ls_answer(host, job);
     if (job->phase == LS_HOLDING && worker != job->slot->workers)
         ls_notify_worker(job->slot->workers);
+}
+
+void ls_detach(ls_worker *worker) {
+    ls_host *host = worker->host;
+    ls_connection *job = worker->job;
+    worker->job = NULL;
+    ls_context_release(worker);
+    job->model->evaluating--;
+    host->evaluating--;
+    host->reserved = false;
+    for (; job; job = job->next_joined) leave_job(worker, job);
 }
 
 /* Wakes two, each of which wakes two more, so no one thread pays for waking a whole node. */

@@ -30,8 +30,8 @@ enum {
 
 enum { LONGSHIP_FLOAT32 = 4, LONGSHIP_FLOAT64 = 8 };
 
-/* A whole request, or one tile of it. The host owns every pointer, for the length of the call.
- * Members are only ever added at the end: `size` says how far this host's reach. */
+/* A whole request, one tile of it, or several joined. The host owns every pointer, for the length
+ * of the call. Members are only ever added at the end: `size` says how far this host's reach. */
 typedef struct {
     uint64_t size;
     uint64_t rows;      /* never 0 */
@@ -40,7 +40,7 @@ typedef struct {
     void *workspace;    /* as large as the capabilities ask, and this call's alone. Not zeroed */
     char *message;      /* explain any status but LONGSHIP_OK here */
 
-    int64_t rank;      /* of the solver */
+    int64_t rank;      /* of the solver, or -1 if several ranks' requests are joined */
     uint64_t exchange; /* counts from 1, for each rank */
     int64_t time_index;
     double time;
@@ -100,6 +100,10 @@ typedef struct {
     uint64_t workspace_bytes, workspace_bytes_per_row;
     uint64_t bytes_per_row;     /* an estimate of what evaluate allocates for itself */
     double nanoseconds_per_row; /* an estimate, which only steers scheduling */
+
+    /* Rows are independent, and waiting requests with one time, time_index and generation are
+     * joined, up to preferred_batch rows if that is not 0. */
+    uint64_t coalesce;
 } longship_capabilities;
 
 /* Called once, after longship_backend_create. The host copies the answer at once. NULL declares

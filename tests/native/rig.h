@@ -19,13 +19,13 @@ typedef struct {
     uint32_t ranks, workers_a_rank;
     uint64_t receive_budget, context_budget;
     uint64_t tile_rows, workspace_bytes;
-    bool serial, spin, owns_threads;
+    bool serial, spin, owns_threads, coalesces;
     bool slow;             /* each tile sleeps for a moment */
     bool pool, background; /* one more slot, of that role */
     double timeout;
 
     _Atomic bool gate_shut;
-    _Atomic int inside, most_inside;
+    _Atomic int inside, most_inside, joined_calls;
     ls_host *host;
     int listener, alarm[2];
     ls_port_spec port_spec;
@@ -51,6 +51,8 @@ static inline ls_batch_status rig_evaluate(void *model, const ls_batch *batch) {
     for (uint64_t i = 0; i < batch->rows; i++) y[i] = x[2 * i] + 2 * x[2 * i + 1];
     if (batch->request->exchange % 7 == 0) sched_yield();
     r->inside--;
+    r->joined_calls += batch->part_count > 1;
+    for (uint32_t i = 0; i + 1 < batch->part_count && x[0] >= 0; i++) x += 2 * batch->parts[i].rows;
     if (x[0] != UNFIT_MARK && x[0] != FAILURE_MARK) return LS_EVALUATED;
     strcpy(batch->message, "marked");
     return x[0] == UNFIT_MARK ? LS_ANSWER_UNFIT : LS_MODEL_FAILED;
@@ -91,7 +93,8 @@ static inline void rig_start(rig *r) {
                                                .bytes_per_row = 4,
                                                .nanoseconds_per_row = 500,
                                                .concurrent = !r->serial,
-                                               .owns_threads = r->owns_threads},
+                                               .owns_threads = r->owns_threads,
+                                               .coalesces = r->coalesces},
                                    .listener = r->listener};
     r->host = ls_host_start(
         &(ls_host_spec){.slots = slots,

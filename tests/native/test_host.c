@@ -51,6 +51,7 @@ static void many_ranks(rig r, int most_inside) {
     ls_model_telemetry seen = ls_host_telemetry(r.host, 0);
     CHECK(!r.receive_budget || seen.peak_receive_bytes <= r.receive_budget, "over budget");
     CHECK(!r.context_budget || seen.peak_context_bytes <= r.context_budget, "over budget");
+    CHECK(r.coalesces == (r.joined_calls > 0), "%d joined calls", r.joined_calls);
     CHECK(r.most_inside <= most_inside, "%d evaluations at once", r.most_inside);
     rig_stop(&r, NULL);
 }
@@ -247,6 +248,14 @@ int main(void) {
     many_ranks((rig){.ranks = 6, .serial = true, .background = true}, 1);
     many_ranks((rig){.ranks = 6, .workers_a_rank = 2, .owns_threads = true}, 1);
     many_ranks((rig){.ranks = 4, .pool = true, .receive_budget = MOST_ROWS * ROW_BYTES}, 6);
+    const rig joining = {.ranks = 8, .coalesces = true, .slow = true, .tile_rows = 4 * MOST_ROWS};
+    rig tight = joining, in_turn = joining, pooled = joining, some_tiled = joining;
+    tight.context_budget = 4 * MOST_ROWS * ROW_BYTES,
+    tight.receive_budget = 3 * MOST_ROWS * ROW_BYTES;
+    in_turn.serial = in_turn.background = true, pooled.pool = pooled.owns_threads = true;
+    some_tiled.tile_rows = MOST_ROWS / 2;
+    many_ranks(joining, 8), many_ranks(tight, 8), many_ranks(in_turn, 1);
+    many_ranks(pooled, 1), many_ranks(some_tiled, 8);
     a_relay_is_admitted_before_it_has_the_body();
     waiters_are_served_in_order();
     a_lost_rank_returns_its_credit();

@@ -24,6 +24,20 @@ class Batch(NamedTuple):
     outputs: list[NDArray[Any]]
     request: Any  # an ls_identity
     threads: int
+    struct: Any  # its ls_batch
+
+    @property
+    def parts(self) -> list[tuple[int, int]]:
+        """The rank and the number of rows of each request that was joined, or of the only one."""
+        joined = self.struct.parts[0 : self.struct.part_count] if self.struct.part_count else ()
+        return [(each.rank, each.rows) for each in joined] or [
+            (self.request.rank, self.struct.rows)
+        ]
+
+    @property
+    def usage(self) -> Any:
+        """An ls_usage, for the model to fill in."""
+        return self.struct.usage
 
 
 # Fills the outputs. Any exception but ResponseRejected and Refusal ends the run.
@@ -56,7 +70,7 @@ def ls_python_evaluate(handle: Any, batch: Any) -> int:
     try:
         reads = _arrays(batch.inputs, inputs, batch, lengths)
         writes = _arrays(batch.outputs, outputs, batch, lengths)
-        evaluate(Batch(reads, writes, batch.request, batch.threads))
+        evaluate(Batch(reads, writes, batch.request, batch.threads, batch))
         return int(lib.LS_EVALUATED)
     except ResponseRejected as error:
         status, message = lib.LS_ANSWER_UNFIT, str(error)

@@ -20,7 +20,9 @@ def as_declared(programme: ProgrammeSpec, model: LoadedModel) -> LoadedModel:
     _check_usable(wanted, model)
     struct = model.backend.struct
     struct.owns_threads = wanted.owns_threads
-    struct.concurrent = wanted.concurrent and not wanted.persistent_device_state
+    is_concurrent = wanted.concurrent or (wanted.coalesce and struct.concurrent)
+    struct.concurrent = is_concurrent and not wanted.persistent_device_state
+    struct.coalesces = wanted.coalesce
     struct.recreates_workspace = wanted.recreates_workspace
     struct.alignment = wanted.alignment
     if wanted.preferred_batch:
@@ -39,6 +41,7 @@ def declared(programme: ProgrammeSpec, model: LoadedModel) -> Capabilities:
         owns_threads=bool(struct.owns_threads),
         concurrent=bool(struct.concurrent),
         preferred_batch=_batch(model),
+        coalesce=bool(struct.coalesces),
     )
     return programme.capabilities or model.capabilities or default
 
@@ -68,10 +71,15 @@ def _check_usable(wanted: Capabilities, model: LoadedModel) -> None:
             f"the {model.kind} backend has no use for {' or '.join(idle)}. Leave that out of "
             "capabilities=, or make the model a Plugin."
         )
-    if model.backend.struct.concurrent and not wanted.concurrent:
+    if model.backend.struct.concurrent and not (wanted.concurrent or wanted.coalesce):
         raise PlanError(
             f"the {model.kind} backend is concurrent, and these capabilities would hold it to one "
             "core. Add concurrent=True, or leave capabilities= out."
+        )
+    if wanted.coalesce and model.mixes_rows:
+        raise PlanError(
+            f"with coalesce, one rank's rows would change another's answers, because "
+            f"{model.mixes_rows}. Leave it out."
         )
     for name in "preferred_batch", "processes":
         if getattr(wanted, name) and (why := model.why_whole):
@@ -94,6 +102,7 @@ def _in_words(capabilities: Capabilities, model: LoadedModel) -> str:
     work = f"tiles of {rows} rows" if rows else "whole requests"
     if model.backend.grid_axes:
         work = "pieces of a block"
+    work += ", with waiting requests joined" * capabilities.coalesce
     if capabilities.owns_threads:
         return f"{work}, each with the whole node"
     return f"{work}, {'several' if capabilities.concurrent else 'one'} at a time"

@@ -46,4 +46,5 @@ _NEEDS_ROWS = {
     ),
     "processes": _IN_PARTS,
     "preferred_batch": _IN_PARTS,
+    "coalesce": "each rank's cells have neighbours of their own. Leave it out of capabilities=.",
 }

@@ -21,8 +21,9 @@ def to_plain(programme: ProgrammeSpec) -> dict[str, Any]:
         plain[role] = {name: _plain_field(field) for name, field in plain[role].items()}
     plain["bypass"] = [asdict(rule) for rule in programme.bypass]
     plain["capabilities"] = programme.capabilities and asdict(programme.capabilities)
-    if programme.capabilities and not programme.capabilities.processes:
-        del plain["capabilities"]["processes"]
+    for newer in "processes", "coalesce":
+        if programme.capabilities and not getattr(programme.capabilities, newer):
+            del plain["capabilities"][newer]
     del plain["model"]
     return plain
 
@@ -57,7 +58,7 @@ def _plain_scale(scale: Scale | None) -> dict[str, Any] | None:
 
 def format_for(programme: ProgrammeSpec) -> int:
     """The oldest that can hold it, so that an earlier release reads what it could have written."""
-    if programme._sees_neighbours:
+    if programme._sees_neighbours or (programme.capabilities and programme.capabilities.coalesce):
         return 3
     fields = (*programme.inputs.values(), *programme.outputs.values())
     is_newer = any(f._shape or f.dtype or f.uniform or (f.scale and f.scale._clip) for f in fields)

@@ -29,9 +29,12 @@ def members_of(array: Any, label: str, written: bool, error: MakeError) -> tuple
         raise error(f"{label} has dtype {array.dtype}", "Use the native byte order.")
     if array.ndim > lib.LS_MAX_AXES:
         raise error(f"{label} has {array.ndim} axes", f"Use at most {lib.LS_MAX_AXES}.")
-    if written and not array.flags.writeable:
+    flags = array.flags
+    if written and not flags.writeable:
         raise error(f"{label} is read-only", "It is written in place.")
-    return ffi.cast(_ADDRESS, array.ctypes.data), code, array.ndim, array.shape, array.strides
+    # The first takes a fifth of the time, which counts in a small exchange.
+    data = ffi.from_buffer(array) if flags.c_contiguous else ffi.cast(_ADDRESS, array.ctypes.data)
+    return data, code, array.ndim, array.shape, array.strides
 
 
 def mask_of(array: NDArray[Any], label: str, written: bool, error: MakeError) -> tuple[Any, Any]:

@@ -127,6 +127,7 @@ int longship_backend_create(const char *config, longship_model *model, char *mes
         DECLARE(workspace_bytes),
         DECLARE(workspace_bytes_per_row),
         DECLARE(bytes_per_row),
+        DECLARE(coalesce),
     };
     self->from_the_future = option(self, "from_the_future", 0);
     *model = (longship_model){.inputs = option(self, "inputs", INPUTS),

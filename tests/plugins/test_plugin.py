@@ -162,7 +162,7 @@ def test_a_staged_plan_is_refused_before_execution(tmp_path, library):
         ({"version": 0}, "Set version to"),
         ({"size": 0}, "size to sizeof"),
         ({"size": 1 << 20}, "size to sizeof"),
-        ({"size": 88, "from_the_future": 1}, "does not know, at byte 80"),
+        ({"size": 96, "from_the_future": 1}, "does not know, at byte 88"),
         ({"alignment": 48}, "power of two"),
         ({"input_memory": 9}, "input_memory must be one of"),
         ({"workspace_bytes": -1}, "workspace_bytes = 18446744073709551615"),
@@ -220,3 +220,13 @@ def test_a_saved_plugin_is_refused_by_its_own_name(tmp_path, library):
         with pytest.raises(PlanError, match=rf"{programme.model.name} \(a saved copy\)") as caught:
             load_model(Programme.load(tmp_path / "p.h5"))
         assert "/proc/" not in str(caught.value)
+
+
+def test_a_plugin_that_coalesces_gets_one_time_a_call(library, tmp_path):
+    with Longship.launch(probe("p", library, coalesce=1), run_dir=tmp_path) as ship:
+        given = [plugins.fields([0.0], meet=2, max_wait=0.3), *map(plugins.fields, [[1.0]] * 6)]
+        times = [0.0, 1.0, 2.0, 1.0, 2.0, 1.0, 2.0]
+        for pending in [ship.submit("p", f, time=t) for f, t in zip(given, times, strict=True)]:
+            pending.wait()
+    assert [each["time"][0] for each in given] == times
+    assert 1 < max(each["rows"][0] for each in given) <= 3

@@ -99,6 +99,7 @@ class NativeHost:
         )
         for slot_spec, (pid, rank) in zip(slot_specs, owners, strict=False):
             slot_spec.pid, slot_spec.rank = pid, lib.LS_ANY_RANK if rank is None else rank
+        self._uniform = [ffi.new("ls_field_bytes[]", each.signature.uniform) for each in services]
         programme_specs = ffi.new(
             "ls_programme_spec[]",
             [
@@ -106,6 +107,8 @@ class NativeHost:
                 for name, signature, backend, listener in services
             ],
         )
+        for programme, uniform in zip(programme_specs, self._uniform, strict=True):
+            programme.uniform, programme.uniform_count = uniform, len(uniform)
         spec = {
             "slots": slot_specs,
             "slot_count": len(slots),
@@ -123,7 +126,7 @@ class NativeHost:
             with starting("the ModelHost's threads"):
                 raise OSError(ffi.errno, os.strerror(ffi.errno))
 
-    def telemetry(self, service: Service) -> dict[str, int]:
+    def telemetry(self, service: Service) -> dict[str, Any]:
         return numbers_of(lib.ls_host_telemetry(self._host, self._services.index(service)))
 
     def versions(self, service: Service) -> Versions:

@@ -14,6 +14,7 @@ class Signature(NamedTuple):
     alignment: int = 0
     halo: int = 0
     grid_axes: tuple[int, ...] = ()  # empty unless the programme has a halo
+    uniform: tuple[tuple[int, int, int], ...] = ()  # each such field's tensor, first byte and bytes
 
     @property
     def lengths(self) -> list[str]:

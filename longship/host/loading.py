@@ -2,7 +2,7 @@
 
 import hashlib
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -89,7 +89,15 @@ def _load(programme: ProgrammeSpec, rebuild: Rebuild) -> Loaded:
     # The program holds a second copy of the weights.
     model = replace(model, program=None, warnings=warnings)
     contract = Contract(signature, model.input_fields, model.output_fields)
-    return Loaded(programme, rebuild, model, contract)
+    signature = signature._replace(uniform=tuple(_uniform_bytes(programme, contract)))
+    return Loaded(programme, rebuild, model, replace(contract, signature=signature))
+
+
+def _uniform_bytes(programme: ProgrammeSpec, contract: Contract) -> Iterator[tuple[int, int, int]]:
+    for field in contract.place(programme)[0]:
+        if field.uniform:
+            size = contract.signature.inputs[field.tensor].dtype.itemsize
+            yield field.tensor, field.first_column * size, field.width * size
 
 
 def digest_of(loaded: Loaded, pickled: bytes) -> str:

@@ -11,6 +11,29 @@ static bool is_joinable(const ls_connection *job) {
     return job->model->backend.coalesces && job->tile_count == 1;
 }
 
+static uint64_t entry_bytes(ls_tensor tensor) {
+    return tensor.width * (uint64_t)ls_size(tensor.dtype);
+}
+
+static char *tensor_of(const ls_connection *job, uint32_t index) {
+    return job->payload.data + job->layout.offsets[index];
+}
+
+/* One call has one value of each uniform field. Even if that is repeated in each row, the model may
+ * read only the first. */
+static bool fit_one_call(const ls_connection *a, const ls_connection *b) {
+    const ls_programme_spec *spec = &a->programme->spec;
+    for (uint32_t i = 0; i < spec->uniform_count; i++) {
+        ls_field_bytes field = spec->uniform[i];
+        if (memcmp(tensor_of(a, field.tensor) + field.first,
+                   tensor_of(b, field.tensor) + field.first, field.count))
+            return false;
+    }
+    const ls_identity *x = &a->request, *y = &b->request;
+    return !a->model->backend.reads_time ||
+           (x->time == y->time && x->time_index == y->time_index && x->generation == y->generation);
+}
+
 void ls_plan_work(ls_worker *worker, ls_connection *job) {
     const ls_backend *backend = &job->model->backend;
     worker->context = job->context;
@@ -19,7 +42,9 @@ void ls_plan_work(ls_worker *worker, ls_connection *job) {
     uint64_t rows = job->request.rows, bytes = job->layout.total_bytes, count = 1;
     ls_connection *other, *last = job;
     TAILQ_FOREACH(other, &worker->host->jobs, in_line) {
-        if (other == job || other->model != job->model || !is_joinable(other)) continue;
+        if (other == job || other->model != job->model || !is_joinable(other) ||
+            !fit_one_call(job, other))
+            continue;
         rows += other->request.rows, bytes += other->layout.total_bytes;
         ls_context_size size = ls_context_for(backend, rows, bytes + LS_MAX_ALIGNMENT);
         if (size.total > ls_context_room(worker->host) || ++count > MOST_JOINED ||
@@ -29,26 +54,6 @@ void ls_plan_work(ls_worker *worker, ls_connection *job) {
         last = last->next_joined = other;
         other->next_joined = NULL;
     }
-}
-
-static uint64_t entry_bytes(ls_tensor tensor) {
-    return tensor.width * (uint64_t)ls_size(tensor.dtype);
-}
-
-static char *tensor_of(const ls_connection *job, uint32_t index) {
-    return job->payload.data + job->layout.offsets[index];
-}
-
-/* One call has one value of each uniform field. */
-static bool fit_one_call(const ls_connection *a, const ls_connection *b) {
-    const ls_signature *signature = &a->programme->spec.signature;
-    for (uint32_t i = 0; i < signature->input_count; i++)
-        if (signature->tensors[i].length == LS_ONCE &&
-            memcmp(tensor_of(a, i), tensor_of(b, i), entry_bytes(signature->tensors[i])))
-            return false;
-    const ls_identity *x = &a->request, *y = &b->request;
-    return !a->model->backend.reads_time ||
-           (x->time == y->time && x->time_index == y->time_index && x->generation == y->generation);
 }
 
 /* Each job's rows, to or from their place in the joined tensor. */
@@ -91,7 +96,7 @@ static ls_tile_result evaluate_joined(ls_worker *worker, ls_connection *const *j
         tensors[i] = is_uniform ? tensor_of(jobs[0], i) : start + layout.offsets[i];
         if (i < signature->input_count && !is_uniform) copy_rows(jobs, count, i, tensors[i]);
     }
-    ls_tile_result done = {0};
+    ls_tile_result done = {.joined = count};
     ls_evaluate(worker, batch, &done);
     for (uint32_t i = signature->input_count; i < tensor_count && done.status == LS_EVALUATED; i++)
         copy_rows(jobs, count, i, tensors[i]);
@@ -99,7 +104,11 @@ static ls_tile_result evaluate_joined(ls_worker *worker, ls_connection *const *j
 }
 
 /* Returns whether the host goes on. */
-static bool record(ls_worker *worker, ls_connection *job, ls_tile_result done, char *message) {
+static bool run_alone(ls_worker *worker, ls_connection *job) {
+    char message[LS_MESSAGE_BYTES];
+    ls_tile_result done = {.nanoseconds = -ls_stamp(job->timed)};
+    ls_run_tile(worker, job, 0, &done, message);
+    done.nanoseconds += ls_stamp(job->timed);
     ls_lock(worker->host);
     ls_record_result(worker, job, done, message);
     bool goes_on = !worker->host->stopping;
@@ -107,23 +116,15 @@ static bool record(ls_worker *worker, ls_connection *job, ls_tile_result done, c
     return goes_on;
 }
 
-static bool run_alone(ls_worker *worker, ls_connection *job) {
-    char message[LS_MESSAGE_BYTES];
-    ls_tile_result done = {.nanoseconds = -ls_stamp(job->timed)};
-    ls_run_tile(worker, job, 0, &done, message);
-    done.nanoseconds += ls_stamp(job->timed);
-    return record(worker, job, done, message);
-}
-
-static bool run_together(ls_worker *worker, ls_connection *const *jobs, uint32_t count) {
+static void run_together(ls_worker *worker, ls_connection *const *jobs, uint32_t count) {
     char message[LS_MESSAGE_BYTES];
     int64_t began = ls_deadline_clock();
     ls_tile_result done = evaluate_joined(worker, jobs, count, message);
     if (done.status != LS_EVALUATED) {
         /* Only the request whose values are the cause must be refused, or named. */
         for (uint32_t j = 0; j < count; j++)
-            if (!run_alone(worker, jobs[j])) return false;
-        if (done.status != LS_MODEL_FAILED) return true;
+            if (!run_alone(worker, jobs[j])) return;
+        if (done.status != LS_MODEL_FAILED) return;
     }
     double rows = 0, nanoseconds = (double)(ls_deadline_clock() - began);
     for (uint32_t j = 0; j < count; j++) rows += (double)jobs[j]->request.rows;
@@ -138,34 +139,24 @@ static bool run_together(ls_worker *worker, ls_connection *const *jobs, uint32_t
         done.nanoseconds =
             jobs[j]->timed ? (int64_t)(nanoseconds * (double)jobs[j]->request.rows / rows) : 0;
         ls_record_result(worker, jobs[j], done, message);
-        done.tiles = done.usage.retries = 0; /* the call is counted once */
+        done.usage.retries = 0; /* they are counted once */
     }
-    bool goes_on = !worker->host->stopping;
     ls_unlock(worker->host);
-    return goes_on;
+}
+
+static bool goes_before(const ls_connection *a, const ls_connection *b) {
+    const ls_identity *x = &a->request, *y = &b->request;
+    return x->rank != y->rank ? x->rank < y->rank : x->exchange < y->exchange;
 }
 
 void ls_run_joined(ls_worker *worker) {
     /* In the order of the ranks, so that the same requests always make the same batch. */
-    ls_connection *waiting[MOST_JOINED], *together[MOST_JOINED];
-    uint32_t left = 0;
+    ls_connection *jobs[MOST_JOINED];
+    uint32_t count = 0;
     for (ls_connection *job = worker->job; job; job = job->next_joined) {
-        uint32_t place = left++;
-        for (; place && (waiting[place - 1]->request.rank != job->request.rank
-                             ? waiting[place - 1]->request.rank > job->request.rank
-                             : waiting[place - 1]->request.exchange > job->request.exchange);
-             place--)
-            waiting[place] = waiting[place - 1];
-        waiting[place] = job;
+        uint32_t place = count++;
+        for (; place && goes_before(job, jobs[place - 1]); place--) jobs[place] = jobs[place - 1];
+        jobs[place] = job;
     }
-    for (bool goes_on = true; left && goes_on;) {
-        uint32_t count = 1, others = 0;
-        together[0] = waiting[0];
-        for (uint32_t j = 1; j < left; j++)
-            *(fit_one_call(together[0], waiting[j]) ? &together[count++] : &waiting[others++]) =
-                waiting[j];
-        left = others;
-        goes_on =
-            count > 1 ? run_together(worker, together, count) : run_alone(worker, together[0]);
-    }
+    run_together(worker, jobs, count);
 }

@@ -24,12 +24,20 @@ typedef struct {
     int64_t rank; /* that its requests must name, or LS_ANY_RANK for a relay */
 } ls_slot_spec;
 
+/* Where a field lies in an entry of a tensor. */
+typedef struct {
+    uint32_t tensor;
+    uint64_t first, count;
+} ls_field_bytes;
+
 typedef struct {
     char name[LS_NAME_BYTES];
     ls_signature signature;
-    ls_backend backend; /* its model stays the caller's, and must outlive the host */
-    int listener;       /* a listening SOCK_SEQPACKET socket, which stays the caller's */
-    uint64_t version;   /* of its model */
+    ls_backend backend;            /* its model stays the caller's, and must outlive the host */
+    int listener;                  /* a listening SOCK_SEQPACKET socket, which stays the caller's */
+    uint64_t version;              /* of its model */
+    const ls_field_bytes *uniform; /* its uniform inputs. These too must outlive the host */
+    uint32_t uniform_count;
 } ls_programme_spec;
 
 typedef struct {
@@ -45,7 +53,8 @@ typedef struct {
 
 /* Over the sampled requests: sums, but for the peaks. Times are in nanoseconds. */
 typedef struct {
-    uint64_t samples, rows, input_bytes, output_bytes, tiles, shared_tiles;
+    uint64_t samples, rows, input_bytes, output_bytes;
+    double tiles, shared_tiles; /* joined requests have an equal share of theirs */
     uint64_t admission, queue, evaluation, compute, hold;
     uint64_t peak_receive_bytes, peak_context_bytes;
 } ls_model_telemetry;

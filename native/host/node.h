@@ -50,6 +50,7 @@ typedef struct {
 typedef struct {
     ls_batch_status status;
     uint64_t tiles, last_tile;
+    uint32_t joined; /* how many requests shared the tile, or 0 */
     int64_t nanoseconds;
     ls_usage usage;
     ls_extremes extremes;

@@ -136,8 +136,10 @@ static ls_connection *choose(const ls_worker *worker, const runnable_jobs *runna
     uint64_t help_before = 0;
     ls_connection *own, *job = NULL;
     TAILQ_FOREACH(own, &slot->connections, in_slot) {
-        if (own->listed && own->ticket < runnable->before && can_start(worker->host, own) &&
-            (!job || own->ticket < job->ticket) && (!tiled_only || own->model->backend.tile_rows))
+        /* One that owns threads starts only as `exclusive`, even if its wait has just ended. */
+        if (own->listed && !own->model->backend.owns_threads && own->ticket < runnable->before &&
+            can_start(worker->host, own) && (!job || own->ticket < job->ticket) &&
+            (!tiled_only || own->model->backend.tile_rows))
             job = own;
         if (!ls_is_lending(own)) continue;
         takes_any |= own->phase == LS_AWAITING_CREDIT || (own->listed && has_tiles(own));

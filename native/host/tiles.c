@@ -100,8 +100,9 @@ void ls_record_result(ls_worker *worker, ls_connection *job, ls_tile_result done
     if (job->sampled) {
         ls_model_telemetry *sums = &job->programme->telemetry;
         sums->compute += (uint64_t)done.nanoseconds;
-        sums->tiles += done.tiles;
-        if (job->slot != worker->slot) sums->shared_tiles += done.tiles;
+        double tiles = (double)done.tiles / (done.joined ?: 1);
+        sums->tiles += tiles;
+        if (job->slot != worker->slot) sums->shared_tiles += tiles;
     }
     if (done.status == LS_EVALUATED) return;
     message[LS_MESSAGE_BYTES - 1] = '\0';

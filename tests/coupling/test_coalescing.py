@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -80,11 +81,16 @@ def gate(tmp_path):
     return tmp_path / "gate"
 
 
-def launched(gate, inputs=None, capabilities=JOINING, **options):
+def launched(gate, inputs=None, call=None, capabilities=JOINING, **options):
     model = Gated(gate)
-    by_name = (lambda x, gain: model(x, gain)) if inputs else model
     programmes = [
-        Programme("model", by_name, inputs or {"x": 1}, OUTPUTS, capabilities=capabilities),
+        Programme(
+            "model",
+            partial(call, model) if call else model,
+            inputs or {"x": 1},
+            OUTPUTS,
+            capabilities=capabilities,
+        ),
         Programme("other", lambda x: x, {"x": 1}, {"y": 1}),
     ]
     return Longship.launch(programmes, run_dir=gate.parent / "run", timeout=30, **options)
@@ -105,12 +111,23 @@ def test_each_request_keeps_its_own_outcome(gate):
         assert list(queue.outcomes()) == [([2], 1), ResponseRejected, ([10, 12], 2)]
 
 
-def test_only_requests_with_equal_uniform_values_are_joined(gate):
-    with launched(gate, {"x": 1, "gain": Field(1, uniform=True)}) as ship:
+def given_once(model, x, gain: float):
+    return model(x, gain)
+
+
+def from_the_first_row(model, both):
+    return model(both[:, :1], both[0, 1])
+
+
+@pytest.mark.parametrize("call", [given_once, from_the_first_row])
+def test_only_requests_with_equal_uniform_values_share_a_call(gate, call):
+    with launched(gate, {"x": 1, "gain": Field(1, uniform=True)}, call, profile_every=2) as ship:
         queue = Queue(ship, gate, gain=1.0)
         for x, gain in (1, 1.0), (2, 10.0), (3, 1.0), (4, 10.0), (5, 100.0):
             queue.add([x], gain=gain)
-        assert [y for (y,), _ in queue.outcomes()] == [2, 40, 6, 80, 1000]
+        assert list(queue.outcomes()) == [([2], 2), ([40], 2), ([6], 2), ([80], 2), ([1000], 1)]
+    # Of the sampled exchanges, the second and fourth shared a call and the sixth had its own.
+    assert ship.telemetry.model[0].tiles == pytest.approx((0.5 + 0.5 + 1) / 3)
 
 
 @pytest.mark.parametrize(
@@ -160,6 +177,21 @@ def test_threads_that_come_and_go_get_their_own_answers_across_an_update(gate):
             assert not wrong
             assert not any(each.is_alive() for each in threads)
             ship.update("model", Gated(gate, 3))
+
+
+def test_a_graph_that_counts_its_rows_is_refused(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    pytest.importorskip("onnxruntime")
+    graph = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["" : 17]> share (float[N, 1] x) => (float[N, 1] y) {
+            rows = Shape <end = 1> (x)
+            count = Cast <to = 1> (rows)
+            y = Div (x, count)
+        }"""
+    )
+    onnx.save(graph, path := tmp_path / "share.onnx")
+    with pytest.raises(PlanError, match=r"cannot be joined.*number of rows"):
+        load_model(Programme("p", path, {"x": 1}, {"y": 1}, capabilities=JOINING))
 
 
 def test_it_is_saved_and_refused_where_rows_are_not_independent(tmp_path):

@@ -200,7 +200,8 @@ static ls_host *start_host(const ls_backend *backends, int *listeners, int alarm
                                   .fields = fields_of[i],
                                   .timeout = 60};
         listeners[i] = listen_at(specs[i].address, i);
-        programmes[i] = (ls_programme_spec){"p", signatures[i], backends[i], listeners[i], 0};
+        programmes[i] =
+            (ls_programme_spec){"p", signatures[i], backends[i], listeners[i], 0, NULL, 0};
     }
     specs[MODEL].exact = &specs[EXACT], specs[MODEL].audit = 0.5;
     specs[MODEL].sample_rows = SAMPLES, specs[MODEL].seed = 15;

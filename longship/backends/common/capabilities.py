@@ -81,6 +81,11 @@ def _check_usable(wanted: Capabilities, model: LoadedModel) -> None:
             f"with coalesce, one rank's rows would change another's answers, because "
             f"{model.mixes_rows}. Leave it out."
         )
+    if wanted.coalesce and model.why_whole:
+        raise PlanError(
+            f"this model's requests cannot be joined, because {model.why_whole}. "
+            "Leave coalesce out."
+        )
     for name in "preferred_batch", "processes":
         if getattr(wanted, name) and (why := model.why_whole):
             raise PlanError(

@@ -108,7 +108,7 @@ static void start_host(void) {
     ls_programme_spec programmes[PROGRAMMES];
     for (int i = 0; i < PROGRAMMES; i++)
         programmes[i] =
-            (ls_programme_spec){"fuzz", ports[i].signature, backends[i], listeners[i], 0};
+            (ls_programme_spec){"fuzz", ports[i].signature, backends[i], listeners[i], 0, NULL, 0};
 
     static const uint64_t sizes[] = {1 << 16, 1024, 2048, 300};
     run.host = ls_host_start(&(ls_host_spec){.slots = slots,

@@ -136,6 +136,14 @@ def choose_backend(programme: ProgrammeSpec) -> LoadedModel:
                 f"backend={programme.backend!r} is not for a model of the kind {kind.name!r}. "
                 f"Leave it out, or {choices if 'fused' in kind.backends else _FUSABLE}."
             )
+        if kind and programme.device != "cpu":
+            if not kind.load_on_device:
+                raise PlanError(
+                    f"a model of the kind {kind.name!r} cannot run on device={programme.device!r}. "
+                    "Pass a PyTorch model or an ONNX file, or leave out device=. A function or a "
+                    "plug-in may open a GPU itself, with Capabilities(coalesce=True)."
+                )
+            return kind.load_on_device(programme)
         if kind and programme.halo is not None:
             if not kind.load_grid:
                 raise PlanError(

@@ -30,7 +30,7 @@ from longship.supervisor.sockets import accept_own_user, listen
 from longship.supervisor.watchdog import messages
 
 _SWAP_SECONDS = 1.0  # for which the end of a run waits for one
-_LIBRARIES = "longship", "numpy", "torch", "jax", "sklearn", "xgboost", "lightgbm"
+_LIBRARIES = "longship", "numpy", "torch", "onnxruntime", "jax", "sklearn", "xgboost", "lightgbm"
 
 
 def main(control_descriptor: str, alarm_descriptor: str) -> None:
@@ -125,6 +125,7 @@ def _telemetry(host: NativeHost, programmes: Iterable[ServedProgramme]) -> dict[
     return {
         service.name: host.telemetry(service)
         | {"weight_bytes": model.weight_bytes, "peak_resident_bytes": resident}
+        | {"peak_device_bytes": model.devices.peak_bytes if model.devices else 0}
         for served in programmes
         for service, model in served.models()
     }

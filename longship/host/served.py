@@ -68,6 +68,8 @@ class ServedProgramme:
         self.endpoint = self._open_services()
 
     def _run(self, loaded: Loaded, *, is_exact: bool = False) -> Running:
+        if loaded.model.devices:
+            loaded.model.devices.use_cpus(self.cpus)
         if not (count := wanted_processes(loaded, self._workers, is_exact=is_exact)):
             return Running(loaded.model, None)
         processes = ModelProcesses(loaded, count, self._fail, is_exact=is_exact)

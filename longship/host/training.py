@@ -112,7 +112,8 @@ def _train(order: Order, next_step: Callable[[], None]) -> Fitted:
         return Fitted("none", rows=len(given))
     after = _squares(save_candidate(successor(launched, new), order.candidate), launched, held_back)
     try:
-        before = _squares(load_model(without_jacobians(load_model_only(file))), launched, held_back)
+        in_service = without_jacobians(load_model_only(file)._on_cpu())
+        before = _squares(load_model(in_service), launched, held_back)
     except LongshipError:  # it cannot answer these rows at all
         before = after * np.nan
     return _judged(after, before, launched._declines)._replace(rows=len(given))

@@ -19,6 +19,8 @@ class Programme(ProgrammeSpec):
 
     With a `halo`, each array is a block of a structured grid with that many ghost cells on every
     side. The model takes `(1, channels, *grid)`, and only the inner cells are written.
+
+    `device="cuda"` runs a PyTorch or an ONNX model on the node's GPUs, and `"cuda:1"` on that one.
     """
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -1,7 +1,7 @@
 """The residency planner: how data would cross each boundary between a request and its backend.
 
 A request lies in pageable host memory that its rank shares with the ModelHost, and its response is
-published as soon as the evaluation returns.
+published as soon as the evaluation returns. Only a programme with a device has its batches staged.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,26 @@ class Boundary:
     reason: str
 
 
-def plan_residency(capabilities: Capabilities) -> tuple[Boundary, ...]:
+_ON_A_DEVICE = (
+    Boundary(
+        "input",
+        "device",
+        "staged",
+        "each part goes through a reused pinned buffer, while the one before is evaluated",
+    ),
+    Boundary(
+        "output",
+        "device",
+        "staged",
+        "each part comes through a reused pinned buffer, while the next is evaluated",
+    ),
+    Boundary("completion", "event", "staged", "the response waits for the last copy's event"),
+)
+
+
+def plan_residency(capabilities: Capabilities, device: str = "cpu") -> tuple[Boundary, ...]:
+    if device != "cpu":
+        return _ON_A_DEVICE
     return (
         _memory("input", capabilities.input_memory, "to"),
         _memory("output", capabilities.output_memory, "from"),
@@ -44,7 +63,7 @@ def require_direct(plan: Sequence[Boundary]) -> None:
         raise PlanError(
             f"the ModelHost accepts only direct, synchronous host tensors. {causes} Make any "
             "copies and waits inside the model's evaluation, and declare host memory and "
-            "synchronous completion."
+            "synchronous completion. For a PyTorch or an ONNX model, use device= instead."
         )
 
 

@@ -5,9 +5,10 @@ file therefore work on this base class.
 """
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
@@ -69,6 +70,7 @@ class ProgrammeSpec:
     record: Record | None = None
     learn: Learner | None = None
     halo: int | None = None
+    device: str = "cpu"
 
     def __init__(
         self,
@@ -86,6 +88,7 @@ class ProgrammeSpec:
         record: Record | None = None,
         learn: Learner | None = None,
         halo: int | None = None,
+        device: str = "cpu",
     ) -> None:
         check_name(name, "a programme's name")
         if isinstance(model, str | os.PathLike):
@@ -123,7 +126,33 @@ class ProgrammeSpec:
                 vars(self).update(halo=checked_halo(halo))
             if self._sees_neighbours:
                 self._check_neighbours(learns=bool(record or learn))
+            if not (isinstance(device, str) and device == "cpu"):
+                self._set_device(device)
             self._set_trust(exact, audit, record, learn)
+
+    def _set_device(self, device: Any) -> None:
+        if not (isinstance(device, str) and re.fullmatch("cuda(:(0|[1-9][0-9]{0,3}))?", device)):
+            raise PlanError(
+                f'device must be "cpu", "cuda" or one GPU, as "cuda:1" is, not {device!r}'
+            )
+        declared, default = asdict(self.capabilities or Capabilities()), asdict(Capabilities())
+        unusable = {
+            'backend="fused", whose kernels are for CPUs': self.backend == "fused",
+            "a Jacobian, which is computed only on the CPU": self._jacobians,
+            "halo=, since a grid's pieces are cut for a CPU's cache": self.halo is not None,
+            "length=, since only rows are staged": self._has_lengths,
+        } | {
+            f"{name} in capabilities=, since the staging decides that": value != default[name]
+            for name, value in declared.items()
+            if name not in ("coalesce", "preferred_batch")
+        }
+        if used := [what for what, is_used in unusable.items() if is_used]:
+            raise PlanError(f"device={device!r} cannot go with {used[0]}. Leave one of them out.")
+        vars(self).update(device=device)
+
+    def _on_cpu(self) -> Self:
+        """For trials, which must not take the device from the model in service."""
+        return self if self.device == "cpu" else self._with(device="cpu", capabilities=None)
 
     def _check_neighbours(self, *, learns: bool) -> None:
         if self._has_lengths:
@@ -221,7 +250,8 @@ class ProgrammeSpec:
     @property
     def _may_be_fused(self) -> bool:
         """Of a model that could also run in Python."""
-        return self.backend in ("auto", "fused") and self.capabilities is None
+        is_plain = self.capabilities is None and self.device == "cpu"
+        return is_plain and self.backend in ("auto", "fused")
 
     @property
     def _jacobians(self) -> dict[str, Jacobian]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,6 +51,7 @@ class ModelTelemetry:
     peak_receive_bytes: int
     peak_context_bytes: int
     peak_resident_bytes: int
+    peak_device_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -131,5 +132,6 @@ def _read_table(kind: type[Row], group: Any) -> tuple[Row, ...]:
     columns = [
         (group[column.name].asstr() if column.type is str else group[column.name])[:].tolist()
         for column in fields(kind)
+        if column.default is MISSING or column.name in group  # an earlier release wrote fewer
     ]
     return tuple(kind(*row) for row in zip(*columns, strict=True))

@@ -13,6 +13,8 @@ from longship.plan.spec import ProgrammeSpec
 
 def as_declared(programme: ProgrammeSpec, model: LoadedModel) -> LoadedModel:
     """The result has the capabilities that the host will obey."""
+    if model.devices:  # it has read them as it loaded, and does its own staging
+        return model
     wanted = declared(programme, model)
     require_direct(plan_residency(wanted))
     if programme.capabilities is None and model.capabilities is None:
@@ -36,6 +38,8 @@ def as_declared(programme: ProgrammeSpec, model: LoadedModel) -> LoadedModel:
 
 def declared(programme: ProgrammeSpec, model: LoadedModel) -> Capabilities:
     """The programme's, else the model's own, else its backend's defaults."""
+    if model.devices and model.capabilities:
+        return model.capabilities
     struct = model.backend.struct
     default = Capabilities(
         owns_threads=bool(struct.owns_threads),

@@ -96,10 +96,7 @@ def check_agreement(
         except FieldError as error:
             raise Unsupported(f"it refuses trial rows that {library} takes ({error})") from None
         for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-            apart = differ(ours, theirs, epsilon)
-            if apart.any():
-                noise = _sensitivity(model.backend, rows, index, ours, epsilon)
-                apart = differ(ours, theirs, epsilon, _NUDGE_MARGIN * noise)
+            apart = beyond_rounding(model.backend, rows, index, ours, theirs, epsilon)
             if apart.any():
                 place, names = np.unravel_index(apart.argmax(), apart.shape), model.output_fields
                 raise Unsupported(
@@ -114,6 +111,21 @@ def check_agreement(
             "it fails on trial rows, so its compiled form cannot be compared with it",
             "let it take any finite inputs",
         )
+
+
+def beyond_rounding(
+    backend: NativeBackend,
+    rows: Rows,
+    index: int,
+    ours: NDArray[Any],
+    theirs: NDArray[Any],
+    epsilon: float,
+) -> NDArray[np.bool_]:
+    """`ours` is the backend's output of that index. More is allowed where it is sensitive."""
+    if not (apart := differ(ours, theirs, epsilon)).any():
+        return apart
+    noise = _sensitivity(backend, rows, index, ours, epsilon)
+    return differ(ours, theirs, epsilon, _NUDGE_MARGIN * noise)
 
 
 def differ(

@@ -1,9 +1,9 @@
 """All that the rest of Longship knows about a kind of model, and about a model once loaded."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -26,6 +26,15 @@ class Columns(NamedTuple):
 
     of: range
     wrt: Sequence[int]
+
+
+class Devices(Protocol):
+    """Those that hold a copy of a model."""
+
+    @property
+    def peak_bytes(self) -> int: ...
+
+    def use_cpus(self, cpus: Collection[int]) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +60,7 @@ class LoadedModel:
     source: str = ""  # what was compiled, as in "an ONNX graph"
     # For a model with no `program`: makes a backend that also has an output for each Jacobian.
     differentiate: Callable[[Sequence[Columns]], NativeBackend] | None = None
+    devices: Devices | None = None
 
 
 def check_total_widths(
@@ -88,7 +98,8 @@ class ModelKind(NamedTuple):
     backends: tuple[str, ...] = ()  # the values of the programme's backend= that `load` obeys
     # Whether to compile this model on saving it, because loading it would import a library.
     stores_program: Callable[[Any], bool] | None = None
-    # In place of `load`: with a halo, and if a field has a length of its own.
+    # In place of `load`: with a device, with a halo, and if a field has a length of its own.
+    load_on_device: Callable[[ProgrammeSpec], LoadedModel] | None = None
     load_grid: Callable[[ProgrammeSpec], LoadedModel] | None = None
     load_graph: Callable[[ProgrammeSpec], LoadedModel] | None = None
 

@@ -23,6 +23,12 @@ def _load_grid(programme: ProgrammeSpec) -> LoadedModel:
     return load_onnx_grid(programme)
 
 
+def _load_on_device(programme: ProgrammeSpec) -> LoadedModel:
+    from longship.backends.onnx.on_device import load_on_device
+
+    return load_on_device(programme)
+
+
 def _load_graph(programme: ProgrammeSpec) -> LoadedModel:
     from longship.backends.graphs.onnx_files import load_onnx
 
@@ -52,4 +58,5 @@ KIND = ModelKind(
     read=self_contained,
     stated_fields=_stated_fields,
     load_grid=_load_grid,
+    load_on_device=_load_on_device,
 )

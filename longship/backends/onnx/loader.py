@@ -32,11 +32,22 @@ _TILEABLE = 'use only the nodes that docs/onnx.md lists under "When rows are ind
 
 
 def load_onnx(programme: ProgrammeSpec) -> LoadedModel:
+    return load_read(programme, *read_batching(programme))
+
+
+def read_batching(programme: ProgrammeSpec) -> tuple[Any, str, Proven | Tried]:
+    """The ModelProto, its digest, and how it takes rows."""
     model, content = read_model(programme.model)
     digest = hashlib.sha256(content).hexdigest()
     del content  # a whole copy of the weights
-    found = find_batching(model, read_graph(model, programme.inputs, programme.outputs))
-    outers = _checked_outputs(model, found)
+    graph = read_graph(model, programme.inputs, programme.outputs)
+    return model, digest, find_batching(model, graph)
+
+
+def load_read(
+    programme: ProgrammeSpec, model: Any, digest: str, found: Proven | Tried
+) -> LoadedModel:
+    outers = checked_outputs(model, found)
     opened = cache(lambda: _session(model, found, outers))
     problem, remedy = 'the programme asks for backend="onnxruntime"', ""
     if isinstance(found, Tried):
@@ -106,7 +117,7 @@ def _rewritten(graph: Graph) -> str:
     return f", with {' and '.join(changes)}" if changes else ""
 
 
-def _checked_outputs(model: Any, found: Proven | Tried) -> list[int]:
+def checked_outputs(model: Any, found: Proven | Tried) -> list[int]:
     """For each output, the product of the axes before that of the rows."""
     ports, shapes = found.graph.outputs, found.shapes
     if shapes is not None:

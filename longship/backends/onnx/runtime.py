@@ -44,7 +44,7 @@ def session_on(
     inputs: Sequence[NamedTensor],
     outputs: Sequence[NamedTensor],
 ) -> Session:
-    content = _rebuilt(model, graph, trace).SerializeToString()
+    content = rebuilt_model(model, graph, trace).SerializeToString()
     try:
         return Session(content, inputs, outputs, proven=trace is not None)
     except PlanError as error:
@@ -66,7 +66,7 @@ def _remedy(cause: str, graph: Graph) -> str:
     return "Export the model with standard operators and an opset that it supports, or upgrade it."
 
 
-def _rebuilt(model: Any, graph: Graph, trace: Trace | None) -> Any:
+def rebuilt_model(model: Any, graph: Graph, trace: Trace | None) -> Any:
     """Only what the chosen outputs need, and none of the shapes that the exporter noted."""
     rebuilt = messages.ModelProto(
         ir_version=min(

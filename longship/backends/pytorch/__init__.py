@@ -26,6 +26,13 @@ def _load_grid(programme: ProgrammeSpec) -> LoadedModel:
     return load_pytorch_grid(programme)
 
 
+def _load_on_device(programme: ProgrammeSpec) -> LoadedModel:
+    import_torch()
+    from longship.backends.pytorch.on_device import load_on_device
+
+    return load_on_device(programme)
+
+
 def _load_graph(programme: ProgrammeSpec) -> LoadedModel:
     import_torch()
     from longship.backends.graphs.pytorch_models import load_pytorch
@@ -50,4 +57,5 @@ KIND = ModelKind(
     suffixes=(".pt", ".pth", ".pt2", ".ptc", ".ts", ".torchscript", ".jit", ".ckpt"),
     stated_fields=_stated_fields,
     load_grid=_load_grid,
+    load_on_device=_load_on_device,
 )

@@ -50,7 +50,11 @@ def weight_bytes(model: Any) -> int:
 
 
 def load_pytorch(programme: ProgrammeSpec) -> LoadedModel:
-    model, digest = opened_model(programme)
+    return load_opened(programme, *opened_model(programme))[0]
+
+
+def load_opened(programme: ProgrammeSpec, model: Any, digest: str) -> tuple[LoadedModel, Trial]:
+    """Also the way to call it that was chosen."""
     ways, state = ways_to_call(model, programme.inputs), SavedState(model)
     notes: list[str] = []
     source, problem = source_of(model), None
@@ -61,7 +65,7 @@ def load_pytorch(programme: ProgrammeSpec) -> LoadedModel:
                 try:
                     _check_may_compile(programme, model, ran)
                     fused = compile_module(programme, trial, state, source)
-                    return replace(fused, digest=digest, warnings=tuple(notes))
+                    return replace(fused, digest=digest, warnings=tuple(notes)), trial
                 except Unsupported as error:
                     problem = error
             mixing = _mixing(trial, model, notes) if ran else ""
@@ -83,7 +87,7 @@ def load_pytorch(programme: ProgrammeSpec) -> LoadedModel:
         warnings=tuple(notes),
         differentiate=partial(jacobian_backend, programme, trial, state, mixing),
     )
-    return not_fused(programme, loaded, problem, _FUSABLE) if problem else loaded
+    return not_fused(programme, loaded, problem, _FUSABLE) if problem else loaded, trial
 
 
 def _check_may_compile(programme: ProgrammeSpec, model: Any, ran: bool) -> None:

@@ -152,17 +152,20 @@ def _print(survey: "Survey") -> None:
     if survey.compiled:
         _print_steps(survey.compiled)
     if survey.timing:
-        _section("Time", [[_time_in_words(survey.timing)]])
+        _section("Time", [[_time_in_words(survey.timing, "device" in (contract or {}))]])
     if survey.warnings:
         _section("Warnings", [[warning] for warning in survey.warnings])
     if survey.capabilities:
         _section("Capabilities", [[k, str(value)] for k, value in survey.capabilities.items()])
+    if survey.residency:
         _section("Residency", [list(boundary.values()) for boundary in survey.residency])
 
 
 def _beside_model(contract: dict[str, Any]) -> Iterator[list[str]]:
     if "halo" in contract:
         yield ["halo", f"{counted(contract['halo'], 'ghost cell')} on every side"]
+    if "device" in contract:
+        yield ["device", contract["device"]]
     if exact := contract.get("exact"):
         audit = f", and {contract['audit']:.2%} of cells are audited" * bool(contract["audit"])
         yield ["exact", f"{exact['name']}, for {', '.join(exact['outputs'])}{audit}"]
@@ -185,11 +188,12 @@ def _print_steps(compiled: dict[str, Any]) -> None:
     print_table(title, ["", "steps", "values", "multiply-adds"], rows)
 
 
-def _time_in_words(timing: dict[str, Any]) -> str:
+def _time_in_words(timing: dict[str, Any], on_device: bool) -> str:
     if (seconds := timing["seconds_per_row"]) is None:
         return f"Not measured, because {timing['why_not']}"
     time = duration(seconds) if seconds >= 1e-6 else f"{1e9 * seconds:.1f} ns"
-    return f"{time} a row on one core, for {timing['rows']:,} made-up rows, without the exchange"
+    where = "on one device, with its copies" if on_device else "on one core"
+    return f"{time} a row {where}, for {timing['rows']:,} made-up rows, without the exchange"
 
 
 def _described(field: dict[str, Any]) -> list[str]:

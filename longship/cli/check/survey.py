@@ -55,11 +55,11 @@ def survey_file(subject: Subject) -> Survey:
     try:
         programme, model = _load(subject, survey)
         _note_model(survey, programme, model)
-        _note_capabilities(survey, declared(programme, model))
+        _note_capabilities(survey, declared(programme, model), programme.device)
         with prefixed(programme.name):
             model = as_declared(programme, model)
         _note_model(survey, programme, model)
-        _note_capabilities(survey, model.capabilities)
+        _note_capabilities(survey, model.capabilities, programme.device)
         survey.compiled = summary_of_steps(model.program) if model.program else None
         survey.timing = timing_of(programme, model)
         if (exact := programme._exact_service) and exact._model is not None:
@@ -150,6 +150,8 @@ def _note_contract(survey: Survey, programme: ProgrammeSpec) -> None:
     }
     if programme.halo is not None:
         survey.contract["halo"] = programme.halo
+    if programme.device != "cpu":
+        survey.contract["device"] = programme.device
     if exact := programme.exact:
         survey.contract["exact"] = {"name": exact.name, "outputs": list(exact.outputs)}
         survey.contract["audit"] = programme.audit
@@ -157,7 +159,7 @@ def _note_contract(survey: Survey, programme: ProgrammeSpec) -> None:
         survey.contract["record"] = programme.record.rows
     if programme.learn:
         survey.contract["learn"] = programme.learn.every
-    _note_capabilities(survey, programme.capabilities)
+    _note_capabilities(survey, programme.capabilities, programme.device)
 
 
 def _fields(fields: Mapping[str, Field]) -> list[dict[str, Any]]:
@@ -206,7 +208,8 @@ def _tensors(types: Sequence[TensorType], joined: Sequence[Sequence[str]]) -> li
     ]
 
 
-def _note_capabilities(survey: Survey, capabilities: Capabilities | None) -> None:
+def _note_capabilities(survey: Survey, capabilities: Capabilities | None, device: str) -> None:
     if capabilities:
         survey.capabilities = asdict(capabilities)
-        survey.residency = [asdict(boundary) for boundary in plan_residency(capabilities)]
+    if capabilities or device != "cpu":
+        survey.residency = list(map(asdict, plan_residency(capabilities or Capabilities(), device)))

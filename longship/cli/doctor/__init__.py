@@ -17,6 +17,7 @@ from longship.cli.common.jobs import launcher_option
 from longship.cli.common.options import json_option
 from longship.cli.doctor import trial
 from longship.cli.doctor.cluster import examine_cluster
+from longship.cli.doctor.devices import examine_devices
 from longship.cli.doctor.finding import Finding, failed
 from longship.cli.doctor.machine import examine_machine
 from longship.cli.doctor.toolchain import examine_toolchain
@@ -89,6 +90,7 @@ def _examine(launcher: str | None, timeout: int) -> Iterator[Finding]:
     yield _kernels()
     yield from examine_toolchain()
     yield from examine_machine()
+    yield from examine_devices(timeout)
     try:
         library = MpiLibrary.find(without_rank(os.environ))
     except LongshipError as error:

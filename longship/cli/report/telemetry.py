@@ -23,6 +23,7 @@ def print_telemetry(telemetry: Telemetry) -> None:
         seconds="admission queue evaluation compute hold",
     )
     sizes = "input output weight peak_receive peak_context peak_resident"
+    sizes += " peak_device" * any(row.peak_device_bytes for row in telemetry.model)
     _print("Model telemetry: memory", telemetry.model, "programme host", sizes=sizes)
     if telemetry.transport:
         _print(

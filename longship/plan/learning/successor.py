@@ -30,6 +30,12 @@ def _check_same_fields(launched: ProgrammeSpec, new: ProgrammeSpec) -> None:
             f"{launched.name}: the new programme has halo={new.halo}, and not {launched.halo}. The "
             "solver's arrays stay as they are, so declare the same, or launch again."
         )
+    if new.device not in ("cpu", launched.device):  # the default takes the launched one's
+        raise PlanError(
+            f"{launched.name}: the new programme has device={new.device!r}, and the launched one "
+            f"{launched.device!r}. Every version runs where the first does. Leave device= out, or "
+            "launch again."
+        )
     for role in "inputs", "outputs":
         old_fields, new_fields = (each.__getstate__()[role] for each in (launched, new))
         if list(old_fields) != list(new_fields):

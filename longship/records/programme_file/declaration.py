@@ -58,12 +58,19 @@ def _plain_scale(scale: Scale | None) -> dict[str, Any] | None:
 
 def format_for(programme: ProgrammeSpec) -> int:
     """The oldest that can hold it, so that an earlier release reads what it could have written."""
-    if programme._sees_neighbours or (programme.capabilities and programme.capabilities.coalesce):
+    if programme._sees_neighbours or _coalesces(programme):
+        return 3
+    if programme.exact and _coalesces(programme.exact):
         return 3
     fields = (*programme.inputs.values(), *programme.outputs.values())
     is_newer = any(f._shape or f.dtype or f.uniform or (f.scale and f.scale._clip) for f in fields)
     has_processes = programme.capabilities and programme.capabilities.processes
     return 2 if is_newer or has_processes or programme._declines or programme.record else 1
+
+
+def _coalesces(programme: ProgrammeSpec) -> bool:
+    declared = programme.capabilities
+    return programme.device != "cpu" or bool(declared and declared.coalesce)
 
 
 def _field(plain: dict[str, Any]) -> Field | Jacobian | Transport:

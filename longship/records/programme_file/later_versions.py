@@ -58,8 +58,8 @@ def save_candidate(new: ProgrammeSpec, path: Path) -> LoadedModel:
     """Loads what it saves. That is stored compiled where it can be, so a host needs no library."""
     described, arrays = parts.pack_model(new, compiles=False)
     stored = models.unpack(described["model"], arrays)
-    model = load_model(without_jacobians(new._with(model=stored)))
-    kind = kind_of(stored)
+    model = load_model(without_jacobians(new._with(model=stored)._on_cpu()))
+    kind = kind_of(stored) if new.device == "cpu" else None
     if model.program and kind and kind.stores_program and kind.stores_program(stored):
         described["model"] |= {PROGRAM_VERSION: program.VERSION}
         arrays = arrays | program.to_arrays(model)

@@ -165,7 +165,8 @@ def _hosts(rows: Sequence[ModelTelemetry]) -> Iterator[Content]:
         *_imbalance(breakdown)[:1],
     )
     yield by_stage(breakdown), by_member(breakdown)
-    memory = ("weight", "peak_receive", "peak_context", "peak_resident")
+    memory = ["weight", "peak_receive", "peak_context", "peak_resident"]
+    memory += ["peak_device"] * any(row.peak_device_bytes for row in rows)
     yield _every(
         "host",
         ["host", "node", *breakdown.stages, "in model", *(m.replace("_", " ") for m in memory)],

@@ -1,0 +1,16 @@
+import pytest
+import torch
+from support.stand_in import Machine
+
+from longship.backends import library_settings
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Call it with the number of pretend devices."""
+    # A device sets PyTorch's precision for the process, and later tests' pickles would carry that.
+    before = library_settings._read(list(library_settings._DEFAULTS))
+    yield lambda count=1: Machine(count).install(monkeypatch.setattr)
+    library_settings._write(before)
+
+    torch.backends.cudnn.allow_tf32 = True

@@ -13,4 +13,5 @@ def machine(monkeypatch):
     yield lambda count=1: Machine(count).install(monkeypatch.setattr)
     library_settings._write(before)
 
+    torch.backends.cudnn.fp32_precision = "none"
     torch.backends.cudnn.allow_tf32 = True

@@ -11,6 +11,7 @@ from longship.launch.mpi_library import MpiLibrary
 from longship.plan import limits
 
 NO_SLURM = {"PATH": str(Path(sys.executable).parent)}
+FOR_GPUS = {"cuda", "torch-gpu", "onnx-gpu"}
 
 
 def checks(site, *outside, options=(), status=0, **more):
@@ -25,6 +26,7 @@ def checks(site, *outside, options=(), status=0, **more):
 def test_a_workstation_needs_neither_slurm_nor_a_compiler(workstation):
     printed = workstation.run("longship", "doctor", env={**NO_SLURM, "CC": "none"}).stdout
     rows = dict(line.split()[:2] for line in printed.splitlines() if line[0] != " ")
+    assert {rows.pop(name) for name in FOR_GPUS} <= {"ok", "absent"}
     assert rows == {
         **dict.fromkeys(["kernels", "python", "onnx", "mpi", "launcher", "exchange"], "ok"),
         **dict.fromkeys(["cores", "memory", "threads", "folder"], "ok"),
@@ -35,7 +37,7 @@ def test_a_workstation_needs_neither_slurm_nor_a_compiler(workstation):
 @pytest.mark.parametrize("mpi", MPIS)
 def test_inside_an_allocation_it_tries_srun(login, mpi):
     found = checks(login, "salloc", "-Q", "-n1", mpi=mpi)
-    assert {check["status"] for check in found.values()} == {"ok"}
+    assert {found[name]["status"] for name in found.keys() - FOR_GPUS} == {"ok"}
     assert found["launcher"]["detail"].startswith(f"srun --mpi={PLUGIN[mpi]}")
 
 
@@ -67,7 +69,7 @@ def test_it_gives_up_on_ranks_that_hang(workstation, tmp_path_factory):
 def test_it_describes_a_job_with_gpus_smt_and_a_memory_limit(login):
     job = "salloc", "-Q", "-pgpu", "-n1", "--gpus-per-task=3", "--mem=512", "srun"
     found = checks(login, *job, env={"SLURM_EXACT": "1", "LONGSHIP_STEPS_PER_NODE": "3"})
-    assert {check["status"] for check in found.values()} == {"ok"}
+    assert {found[name]["status"] for name in found.keys() - FOR_GPUS} == {"ok"}
     assert "1 task on 1 node. A solver's step follows SLURM_EXACT" in found["job"]["detail"]
     assert found["gpus"]["detail"] == "the job has 3 on each node"
     assert "1 core, with SMT" in found["cores"]["detail"]

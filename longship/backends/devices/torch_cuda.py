@@ -36,6 +36,7 @@ def use_full_precision(torch: Any) -> None:
     torch.set_float32_matmul_precision("highest")
     cudnn.allow_tf32 = False  # unless this agrees with the next, cudnn.flags() and inductor raise
     if hasattr(cudnn, "conv"):  # from torch 2.9
+        cudnn.fp32_precision = "ieee"  # which the line above leaves another thread to inherit
         matmul.fp32_precision = cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
     matmul.allow_fp16_reduced_precision_reduction = False
     matmul.allow_bf16_reduced_precision_reduction = False

@@ -201,6 +201,9 @@ def test_it_is_saved_and_refused_where_rows_are_not_independent(tmp_path):
         Programme("p", np.sin, {"x": 1}, {"y": 1}, capabilities=JOINING, halo=1)
     with pytest.raises(PlanError, match="cuts them apart"):
         Capabilities(coalesce=True, processes=2)
-    mixing = pytest.importorskip("torch").nn.Softmax(dim=0)
-    with pytest.raises(PlanError, match="one rank's rows would change another's"):
-        load_model(Programme("p", mixing, {"x": 1}, {"y": 1}, capabilities=JOINING))
+    softmax = pytest.importorskip("torch").nn.Softmax(dim=0)
+    from support.grids import Function
+
+    for mixing in softmax, Function(lambda x: x / len(x)):
+        with pytest.raises(PlanError, match="one rank's rows would change another's"):
+            load_model(Programme("p", mixing, {"x": 1}, {"y": 1}, capabilities=JOINING))

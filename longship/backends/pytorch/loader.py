@@ -68,7 +68,7 @@ def load_opened(programme: ProgrammeSpec, model: Any, digest: str) -> tuple[Load
                     return replace(fused, digest=digest, warnings=tuple(notes)), trial
                 except Unsupported as error:
                     problem = error
-            mixing = _mixing(trial, model, notes) if ran else ""
+            mixing = _mixing(programme, trial, model, notes) if ran else ""
     finally:
         state.restore()
     run = trial.run
@@ -194,7 +194,7 @@ def _misuses_rows(trial: Trial) -> bool:
         return False  # it objects to the other values
 
 
-def _mixing(trial: Trial, model: Any, notes: list[str]) -> str:
+def _mixing(programme: ProgrammeSpec, trial: Trial, model: Any, notes: list[str]) -> str:
     """Why rows affect each other, or nothing."""
     arguments, size = trial.forward.arguments, trial.forward.fixed_rows
     if size:
@@ -203,8 +203,9 @@ def _mixing(trial: Trial, model: Any, notes: list[str]) -> str:
             raise _only_for(size, "a row's answer depends on the other rows")
         return ""
     repeats = any(item.binding.uniform and item.form == "rows" for item in arguments)
+    joins = programme.capabilities and programme.capabilities.coalesce
     with suppress(Exception):  # it objects to the other values
-        if trial.mixes_rows() or (repeats and trial.depends_on_row_count()):
+        if trial.mixes_rows() or ((repeats or joins) and trial.depends_on_row_count()):
             notes.append(
                 f"the model's rows affect each other, given {_given(trial.forward)}, so a cell's "
                 f"answer depends on which cells are sent with it. {_shape_advice(trial, model)}"

@@ -38,7 +38,7 @@ class GraphBuilder:
         self, inputs: int | list[Any] = WIDTH, outputs: int | list[Any] = 1
     ) -> onnx.ModelProto:
         """Each is a row's width, or a whole shape."""
-        shapes = [each if isinstance(each, list) else ["rows", each] for each in (inputs, outputs)]
+        shapes: list[Any] = [n if isinstance(n, list) else ["rows", n] for n in (inputs, outputs)]
         element = helper.np_dtype_to_tensor_dtype(self._dtype)
         x = helper.make_tensor_value_info("x", element, shapes[0])
         y = helper.make_tensor_value_info(self._nodes[-1].output[0], element, shapes[1])

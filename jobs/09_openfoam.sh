@@ -4,7 +4,7 @@
 #
 #     bash jobs/09_openfoam.sh NEW_FOLDER [STEPS]
 #
-# STEPS is a multiple of 10. docs/openfoam.md walks through it.
+# STEPS is a multiple of 10. docs/guides/solvers/openfoam.md walks through it.
 set -euo pipefail
 jobs=$(cd "$(dirname "$0")" && pwd)
 folder=${1:?name a new folder to work in}

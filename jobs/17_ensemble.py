@@ -1,4 +1,6 @@
-"""An ensemble of a Fortran model, of which two members fail. docs/ensembles.md mends them.
+"""An ensemble of a Fortran model, of which two members fail.
+
+docs/guides/workflows/ensembles.md mends them.
 
 cp jobs/17_members.csv members.csv
 longship workflow run jobs/17_ensemble.py --run-dir runs/decay

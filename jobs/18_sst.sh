@@ -4,7 +4,7 @@
 #
 #     bash jobs/18_sst.sh NEW_FOLDER [ITERATIONS]
 #
-# docs/openfoam-rans.md walks through it.
+# docs/guides/solvers/openfoam-rans.md walks through it.
 set -euo pipefail
 jobs=$(cd "$(dirname "$0")" && pwd)
 folder=${1:?name a new folder to work in}

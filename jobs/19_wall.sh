@@ -4,7 +4,7 @@
 #
 #     bash jobs/19_wall.sh NEW_FOLDER [STEPS]
 #
-# docs/openfoam-wall.md walks through it.
+# docs/guides/solvers/openfoam-wall.md walks through it.
 set -euo pipefail
 jobs=$(cd "$(dirname "$0")" && pwd)
 folder=${1:?name a new folder to work in}

@@ -4,7 +4,7 @@
 #
 #     bash jobs/20_chemistry.sh NEW_FOLDER [END_TIME [CELLS_ALONG CELLS_ACROSS]]
 #
-# docs/openfoam-chemistry.md walks through it.
+# docs/guides/solvers/openfoam-chemistry.md walks through it.
 set -euo pipefail
 jobs=$(cd "$(dirname "$0")" && pwd)
 folder=${1:?name a new folder to work in}

@@ -6,7 +6,7 @@
 #     mpicc -O2 jobs/07_heat.c -o heat $(longship config --cflags --libs)
 #     sbatch jobs/executable.sbatch 2000 rod.txt
 #
-# Add your site's --account and --partition below. docs/restart.md explains the last three options.
+# Add your site's --account and --partition below. docs/guides/running/restart.md explains the last three options.
 #SBATCH --job-name=heat
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=2

@@ -5,7 +5,7 @@
 #
 #     sbatch jobs/restart.sbatch --steps 1000000
 #
-# Add your site's --account and --partition below. docs/restart.md explains each line.
+# Add your site's --account and --partition below. docs/guides/running/restart.md explains each line.
 #SBATCH --job-name=flame
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=2

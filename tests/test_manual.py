@@ -385,5 +385,5 @@ def test_the_files_that_comments_and_commands_name_exist():
     sources = [*ROOT.glob("longship/**/*.py"), *ROOT.glob("native/*/*.[ch]"), *JOBS]
     text = "\n".join(path.read_text() for path in (*PAGES.values(), *sources))
     named = set(re.findall(r"(?<![\w/$])(?:docs|jobs|tests)/[\w/-]+\.\w+", text))
-    assert "docs/file-formats.md" in named
+    assert "docs/reference/file-formats.md" in named
     assert [name for name in named if not (ROOT / name).exists()] == []

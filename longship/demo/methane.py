@@ -1,6 +1,6 @@
-"""Learned chemistry for OpenFOAM's counter-flow flame. See docs/openfoam-chemistry.md.
+"""Learned chemistry for OpenFOAM's counter-flow flame.
 
-Importing this needs torch.
+docs/guides/solvers/openfoam-chemistry.md walks through it. Importing this needs torch.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-/* Part of the kernel template: activations. docs/kernels.md states their error bounds.
+/* Part of the kernel template: activations. docs/reference/kernels.md states their error bounds.
  *
  * All pass a NaN on. None takes the exponential of a positive number, so none overflows. */
 #pragma once

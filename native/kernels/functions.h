@@ -1,5 +1,6 @@
 /* Part of the kernel template: mathematical functions over all numbers, in place on a bundle. They
- * follow the C library at NaN, infinity and zero. docs/kernels.md states their error bounds. */
+ * follow the C library at NaN, infinity and zero. docs/reference/kernels.md states their error
+ * bounds. */
 #pragma once
 
 #include <float.h>

@@ -1,4 +1,4 @@
-/* Sends a sensory event to the recipe that runs this solver. See docs/file-formats.md. */
+/* Sends a sensory event to the recipe that runs this solver. See docs/reference/file-formats.md. */
 #include "solver/ship.h"
 
 #include <errno.h>

@@ -150,7 +150,12 @@ def test_sdist(venv, dist, tmp_path):
     (sdist,) = dist.glob("*.tar.gz")
     with tarfile.open(sdist) as archive:
         held = {name.partition("/")[2] for name in archive.getnames()}
-    assert {"Makefile", "jobs/02_flame.py", "tests/native/native.mk", "docs/demo.md"} <= held
+    assert {
+        "Makefile",
+        "jobs/02_flame.py",
+        "tests/native/native.mk",
+        "docs/tutorials/demo.md",
+    } <= held
     install(venv, f"{sdist}[mpich]", cwd=tmp_path)
     check_demo(venv, tmp_path)
 

@@ -26,9 +26,11 @@ from longship.compiler.unsupported import Unsupported
 from longship.errors import PeerFailure, PlanError, ResponseRejected
 from longship.plan.spec import ProgrammeSpec
 
-_FUSABLE = 'use only the nodes that docs/compiler.md lists under "ONNX"'
+_FUSABLE = 'use only the nodes that docs/reference/compiler.md lists under "ONNX"'
 _BATCHABLE = "export it with an open axis for the rows of every input that is not uniform"
-_TILEABLE = 'use only the nodes that docs/onnx.md lists under "When rows are independent"'
+_TILEABLE = (
+    'use only the nodes that docs/guides/models/onnx.md lists under "When rows are independent"'
+)
 
 
 def load_onnx(programme: ProgrammeSpec) -> LoadedModel:

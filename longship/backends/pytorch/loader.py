@@ -26,7 +26,7 @@ from longship.compiler.unsupported import Unsupported
 from longship.errors import PlanError
 from longship.plan.spec import ProgrammeSpec
 
-_FUSABLE = 'use only what docs/compiler.md lists under "PyTorch"'
+_FUSABLE = 'use only what docs/reference/compiler.md lists under "PyTorch"'
 
 
 def opened_model(programme: ProgrammeSpec) -> tuple[Any, str]:

@@ -59,7 +59,9 @@ def fused_if_possible(
     try:
         return _fused_estimator(programme, in_python, argument, order)
     except Unsupported as problem:
-        return compiled.not_fused(programme, in_python, problem, "see what docs/trees.md lists")
+        return compiled.not_fused(
+            programme, in_python, problem, "see what docs/guides/models/trees.md lists"
+        )
 
 
 def _fused_estimator(

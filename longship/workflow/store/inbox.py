@@ -1,4 +1,4 @@
-"""The folder through which messages reach a run. docs/file-formats.md has their format."""
+"""The folder through which messages reach a run. See docs/reference/file-formats.md."""
 
 import json
 import os

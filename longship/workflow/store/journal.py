@@ -1,4 +1,4 @@
-"""The journal: every event of a workflow's run, in order. docs/file-formats.md has the format."""
+"""The journal: every event of a workflow's run, in order. See docs/reference/file-formats.md."""
 
 import json
 import os

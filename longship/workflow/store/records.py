@@ -1,4 +1,4 @@
-"""What the journal's records mean. docs/file-formats.md lists them."""
+"""What the journal's records mean. docs/reference/file-formats.md lists them."""
 
 import json
 import pickle

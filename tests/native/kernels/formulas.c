@@ -3,7 +3,8 @@
 #include <float.h>
 #include <math.h>
 
-/* docs/kernels.md states the same bounds, as tests/kernels/test_stated_bounds.py checks. */
+/* docs/reference/kernels.md states the same bounds, as tests/kernels/test_stated_bounds.py checks.
+ */
 const formula FORMULAS[] = {
     [LS_STEP_ADD] = {"add", 2, 0, 0, 0},
     [LS_STEP_SUBTRACT] = {"subtract", 2, 0, 0, 0},

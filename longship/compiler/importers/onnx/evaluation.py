@@ -36,7 +36,7 @@ MAX_LOOPED_NODES = 10_000  # over all the turns of all loops
 
 Did = Callable[[Operands], None]  # is told of each node that is done
 Tensors = MutableMapping[str, Result]
-_ONLY_LISTED = 'use only the nodes that docs/compiler.md lists under "ONNX"'
+_ONLY_LISTED = 'use only the nodes that docs/reference/compiler.md lists under "ONNX"'
 
 
 def stored(initializers: Iterable[tuple[str, Any]]) -> dict[str, Result]:

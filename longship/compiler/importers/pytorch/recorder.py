@@ -25,7 +25,7 @@ RULES: dict[str, Rule] = {
     for name, rule in module.RULES.items()
 }
 READS_VALUE = "use tensor operators, such as torch.where, in place of Python's if, item() or NumPy"
-_ONLY_LISTED = 'use only the operators that docs/compiler.md lists under "PyTorch"'
+_ONLY_LISTED = 'use only the operators that docs/reference/compiler.md lists under "PyTorch"'
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _UNSET = {
     "empty",

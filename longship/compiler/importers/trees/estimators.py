@@ -15,7 +15,7 @@ from longship.compiler.ir.tensor import Tensor, apply, concatenate
 from longship.compiler.unsupported import Unsupported, attributed_to
 
 _LIBRARIES = "sklearn", "xgboost", "lightgbm"
-_ONLY_LISTED = "pass one of the models that docs/trees.md lists, or export it to ONNX"
+_ONLY_LISTED = "pass one of the models that docs/guides/models/trees.md lists, or export it to ONNX"
 
 
 def ensemble_of(model: Any) -> Ensemble:

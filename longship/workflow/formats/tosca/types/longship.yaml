@@ -1,5 +1,5 @@
 tosca_definitions_version: tosca_simple_yaml_1_3
-description: Longship's own types, which every template may use. See docs/deployment.md.
+description: Longship's own types, which every template may use. See docs/guides/workflows/deployment.md.
 
 capability_types:
   longship.capabilities.Programme:

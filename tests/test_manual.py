@@ -12,9 +12,10 @@ import click
 import numpy as np
 import pytest
 from support import meshes, networks
-from support.compiled_jobs import call, needs
+from support.compiled_jobs import call, check_rod, follow, needs
 from support.jobs import succeed
 from support.plugins import build
+from support.slurm import mpi_environment
 
 from longship import Longship, Programme, ResponseRejected
 from longship.cli import main
@@ -99,6 +100,12 @@ def executables():
     compile_c_solver()
     save_network("nut.onnx", 9, 1)
     return {"closure": Programme("closure", "nut.onnx", {"gradU": 9}, {"nut": 1})}
+
+
+@set_up
+def from_ftorch_or_smartsim():
+    torch = pytest.importorskip("torch")
+    torch.jit.script(torch.nn.Linear(10, 1)).save("nut.pt")
 
 
 @set_up
@@ -227,11 +234,11 @@ def run_examples(page):
         Longship.launch(programmes).close()
 
 
-SEVERAL_PROCESSES = {"README.md", "placement.md"}
+TESTED_BELOW = {"README.md", "first-model.md", "placement.md"}
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page, "python") and page not in SEVERAL_PROCESSES]
+    "page", [page for page in PAGES if examples(page, "python") and page not in TESTED_BELOW]
 )
 def test_the_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -250,15 +257,37 @@ def test_a_model_node_serves_the_solver(tmp_path):
     succeed(driver, tmp_path, ranks=2, nodes=2)
 
 
-@pytest.mark.parametrize("ranks", [None, 2])
-def test_the_readmes_driver_needs_nothing_else(ranks, tmp_path):
+def test_the_readmes_driver_runs_compiled(tmp_path):
+    torch = pytest.importorskip("torch")
     (driver,) = examples("README.md", "python")
-    hottest = 1000.0
-    for _ in range(1000):
-        hottest += 100 * np.exp(-8000 / hottest)
-    printed = succeed(driver, tmp_path, ranks=ranks).stdout
-    assert printed.startswith(f"{hottest:.0f} K.")
-    assert (tmp_path / re.search(r"runs/\d+", printed)[0] / "telemetry.h5").exists()
+    exec(driver.partition("with Longship")[0], names := {})
+    network, x = names["network"].double(), torch.tensor(np.c_[names["T"], names["Y"]])[2::5]
+    with torch.no_grad():
+        for _ in range(1000):
+            x[:, :1] += 0.001 * network(x)
+    backend, result = succeed(driver, tmp_path, ranks=2).stdout.splitlines()
+    assert backend.startswith("fused")
+    assert abs(float(re.search(r"T is (\S+)\. ", result)[1]) - x[:, 0].mean()) < 2e-5
+    assert (tmp_path / re.search(r"runs/\d+", result)[0] / "telemetry.h5").exists()
+
+
+@needs("gfortran")
+@pytest.mark.timeout(300)
+def test_the_tutorial_up_to_slurm(tmp_path):
+    """Each solver is compared with the law that the network has learnt."""
+    pytest.importorskip("torch")
+    T = np.linspace(1, 0, 250)
+    for _ in range(500):
+        k = 0.01 + T**2.5
+        T[1:-1] += 0.2 * np.diff((k[1:] + k[:-1]) * np.diff(T))
+    printed = succeed("\n".join(examples("first-model.md", "python")), tmp_path).stdout
+    assert printed.startswith("fused")
+    (tmp_path / "rod.f90").write_text(*examples("first-model.md", "fortran"))
+    commands = examples("first-model.md", "")[:-2]
+    printed += follow(commands, tmp_path, mpi_environment("mpich")).stdout
+    middles = [float(each) for each in re.findall(r"T is (\S+) in the middle", printed)]
+    assert middles == pytest.approx([T[125]] * 2, abs=1e-3)
+    assert check_rod(tmp_path / "rod.txt", tolerance=5e-3) == 2000
 
 
 def config(*options):
@@ -284,8 +313,9 @@ def compile_c_solver():
 
 
 @needs("gfortran")
-def test_the_fortran_examples_compile(tmp_path):
-    calls, errors = examples("c-and-fortran.md", "fortran")
+@pytest.mark.parametrize("page", ["c-and-fortran.md", "from-ftorch-or-smartsim.md"])
+def test_the_fortran_examples_compile(page, tmp_path):
+    calls, *errors = examples(page, "fortran")
     declarations, body = calls.split("\n\n")
     (tmp_path / "solver.f90").write_text(f"""
         use iso_fortran_env
@@ -294,7 +324,7 @@ def test_the_fortran_examples_compile(tmp_path):
         real(real64) :: dt = 0.1_real64
         character(200) :: message
         logical :: stopping
-        {body}{errors}
+        {body}{"".join(errors)}
         contains
         subroutine advance()
         end subroutine
@@ -375,10 +405,10 @@ def test_the_links_lead_somewhere():
             target = (page.parent / file).resolve() if file else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {file}#{anchor}")
-            elif page.name == "README.md":
+            elif page.name in ("README.md", "index.md"):
                 reached.add(target.name)
     assert not broken
-    assert PAGES.keys() - reached == {"README.md"}
+    assert PAGES.keys() - reached == {"README.md"}, "List each page in docs/index.md"
 
 
 def test_the_files_that_comments_and_commands_name_exist():

@@ -80,7 +80,7 @@ def read_state(path):
     return int(step), np.loadtxt(lines)
 
 
-def check_rod(path):
+def check_rod(path, tolerance=1e-11):
     """Returns the file's step."""
     step, rod = read_state(path)
     axis = np.arange(65) / 64
@@ -89,7 +89,7 @@ def check_rod(path):
         k = np.r_[1, np.interp(T, axis, 0.01 + axis**2.5)]
         T = T + 0.4 * np.diff(np.r_[(k[1:] + k[:-1]) / 2 * np.diff(np.r_[1, T]), 0])
     assert step > 0
-    np.testing.assert_allclose(rod, T, rtol=0, atol=1e-11)
+    np.testing.assert_allclose(rod, T, rtol=0, atol=tolerance)
     return step
 
 

@@ -13,7 +13,7 @@
 enum { SWEEP_ROWS = 384 };
 /* A block ends with its line of a grid, and so is evenly spaced, unless the lines are this short.
  */
-enum { SHORT_LINE = 24, MOST_COLUMNS = 144 };
+enum { SHORT_LINE = 24 };
 /* More than a rank's share of the last-level cache on a full node, by far. */
 static const uint64_t STREAMED_BYTES = 8 << 20;
 
@@ -287,9 +287,9 @@ static ls_status pack_whole_numbers(ls_transfer *transfer, const piece *part,
     return LS_OK;
 }
 
-static bool find_columns(const piece *part, double *columns[MOST_COLUMNS]) {
+static bool find_columns(const piece *part, double *columns[LS_MOST_COLUMNS]) {
     const ls_field *field = part->field;
-    return field->width > 1 && field->width <= MOST_COLUMNS && part->rows.count >= 4 &&
+    return field->width > 1 && field->width <= LS_MOST_COLUMNS && part->rows.count >= 4 &&
            ls_find_columns(part->views, field->member_count, part->cells, columns);
 }
 
@@ -303,7 +303,7 @@ static const struct {
 
 static ls_status pack_piece(ls_transfer *transfer, const piece *part) {
     float *floats = ls_flat_memory(part->packed, part->rows, LS_FLOAT32);
-    double *columns[MOST_COLUMNS];
+    double *columns[LS_MOST_COLUMNS];
     if (floats && part->field->plain && find_columns(part, columns) &&
         ls_narrow_columns(columns, part->field->width, part->rows.count, floats))
         return !transfer->checks_valid ||
@@ -470,7 +470,7 @@ static ls_status commit_piece(ls_transfer *transfer, const piece *part) {
     uint32_t count = part->field->member_count;
     double *own = count == 1 ? ls_flat_memory(part->views, part->cells, LS_FLOAT64) : NULL;
     const float *floats = ls_flat_memory(part->packed, part->packed_rows, LS_FLOAT32);
-    double *columns[MOST_COLUMNS];
+    double *columns[LS_MOST_COLUMNS];
     if (floats && !part->field->spec.step_count && !part->field->jacobian.needs_slopes &&
         find_columns(part, columns))
         return ls_widen_columns(transfer->streams, floats, part->field->width, part->rows.count,

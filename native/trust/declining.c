@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_COLUMNS = 144 };
-
 void ls_declining_free(ls_declining *declining) {
     free(declining->by_inputs.data);
     free(declining->list.data);
@@ -45,8 +43,8 @@ static void mark_invalid(ls_transfer *transfer, uint32_t index, ls_rows all, int
     const ls_field *field = &transfer->binding->schema->fields[index];
     const ls_view *view = &transfer->binding->views[index];
     ls_rows cells = ls_some_rows(all, first, field->block_rows);
-    double *columns[MOST_COLUMNS];
-    if (field->width > 1 && field->width <= MOST_COLUMNS &&
+    double *columns[LS_MOST_COLUMNS];
+    if (field->width > 1 && field->width <= LS_MOST_COLUMNS &&
         ls_find_columns(view, 1, cells, columns) &&
         ls_are_valid_columns(field, columns, cells.count))
         return;

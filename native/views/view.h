@@ -63,6 +63,8 @@ static inline void *ls_flat_memory(const ls_view *view, ls_rows rows, ls_dtype d
     return (uintptr_t)first & (uintptr_t)(ls_size(dtype) - 1) ? NULL : first;
 }
 
+/* A wider field is not moved by its columns, whose addresses are kept on the stack. */
+enum { LS_MOST_COLUMNS = 144 };
 /* Finds where each column of `count` views starts, if each is a run of aligned float64. */
 bool ls_find_columns(const ls_view *views, uint32_t count, ls_rows rows, double **columns);
 

@@ -1,6 +1,6 @@
 /* A port's life, its idle requests and its counts. */
 #include "client/request.h"
-#include "fields/traps.h"
+#include "common/traps.h"
 
 #include <stdlib.h>
 #include <string.h>

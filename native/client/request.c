@@ -4,10 +4,10 @@
  * stops the host's work, whatever stage the request had reached.
  */
 #include "client/request.h"
+#include "common/traps.h"
 #include "fields/cell_axes.h"
 #include "fields/jacobian.h"
 #include "fields/rejected.h"
-#include "fields/traps.h"
 #include "views/overlap.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 #include "client/port.h"
-#include "fields/traps.h"
+#include "common/traps.h"
 #include "trust/declining.h"
 #include "trust/random.h"
 

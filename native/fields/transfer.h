@@ -46,8 +46,23 @@ static inline bool ls_is_declined(const ls_transfer *transfer, int64_t row) {
     return transfer->declined_count && transfer->is_declined[row];
 }
 
+static inline ls_tensor ls_tensor_for(const ls_transfer *transfer, const ls_field *field) {
+    return transfer->binding->schema->signature->tensors[field->spec.tensor];
+}
+
 /* A field's columns in the payload. */
-void ls_view_packed(ls_view *view, const ls_transfer *transfer, const ls_field *field);
+static inline void ls_view_packed(ls_view *view, const ls_transfer *transfer,
+                                  const ls_field *field) {
+    ls_tensor tensor = ls_tensor_for(transfer, field);
+    int64_t size = ls_size(tensor.dtype);
+    char *start = transfer->payload + transfer->layout.offsets[field->spec.tensor];
+    const ls_binding *binding = transfer->binding;
+    bool has_all = binding->schema->sends_all_cells && !field->own_length;
+    ls_view_matrix(view, start + field->spec.first_column * size, tensor.dtype,
+                   has_all ? binding->cells : transfer->rows.count, field->width,
+                   tensor.length == LS_ONCE ? 0 : tensor.width * size);
+}
+
 enum { LS_ADVICE_BYTES = 160 };
 void ls_advise_on_bounds(char advice[LS_ADVICE_BYTES], const ls_field *field, int64_t column,
                          double value);

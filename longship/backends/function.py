@@ -32,15 +32,15 @@ def load_function(programme: ProgrammeSpec) -> LoadedModel:
 
 
 def _load_grid(programme: ProgrammeSpec) -> LoadedModel:
-    from longship.backends.common.grids.in_python import load_function_grid
+    from longship.backends.grids.in_python import load_function_grid
 
     return load_function_grid(programme, *_calling(programme))
 
 
 def _load_graph(programme: ProgrammeSpec) -> LoadedModel:
-    from longship.backends.graphs import python_calls
+    from longship.backends.graphs.in_python import load_function_graph
 
-    return python_calls.load_function(programme, *_calling(programme))
+    return load_function_graph(programme, *_calling(programme))
 
 
 def _calling(

@@ -8,7 +8,7 @@ import pytest
 
 from longship import Capabilities, Field, FieldError, PlanError, Programme, Table
 from longship._native.backends.fused import available_kernels
-from longship.backends.common.grids import loader
+from longship.backends.grids import loading
 from longship.backends.registry import load_model
 
 torch = pytest.importorskip("torch")
@@ -37,9 +37,9 @@ def assert_like_pytorch(loaded, module, sides, halo):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(loader, "_longest_sides", lambda stages, axes, ghosts: [5, 7, 9][-axes:])
+    monkeypatch.setattr(loading, "_longest_sides", lambda stages, axes, ghosts: [5, 7, 9][-axes:])
     sides = dict.fromkeys((1, 2, 3), 7)
-    monkeypatch.setattr(loader, "_LIBRARY_SIDES", {"onnxruntime": sides, "python": sides})
+    monkeypatch.setattr(loading, "_LIBRARY_SIDES", {"onnxruntime": sides, "python": sides})
 
 
 def differences(x):

@@ -1,8 +1,8 @@
 """ONNX files as models.
 
 `file` reads one, `batching` finds how it takes rows, and `loader` gives it to the compiler. What
-that cannot fuse goes to `runtime`. They import protobuf, which is slow, so each is imported on
-first use.
+that cannot fuse goes to `runtime`. `grid`, `graph` and `on_device` load it for a halo, for lengths
+and for a GPU. They import protobuf, which is slow, so each is imported on first use.
 """
 
 from pathlib import Path
@@ -30,9 +30,9 @@ def _load_on_device(programme: ProgrammeSpec) -> LoadedModel:
 
 
 def _load_graph(programme: ProgrammeSpec) -> LoadedModel:
-    from longship.backends.graphs.onnx_files import load_onnx
+    from longship.backends.onnx.graph import load_onnx_graph
 
-    return load_onnx(programme)
+    return load_onnx_graph(programme)
 
 
 def self_contained(path: Path) -> bytes:
@@ -53,10 +53,10 @@ KIND = ModelKind(
     _load,
     runs_code=False,
     backends=("fused", "onnxruntime"),
-    load_graph=_load_graph,
     suffixes=(".onnx",),
     read=self_contained,
     stated_fields=_stated_fields,
     load_grid=_load_grid,
+    load_graph=_load_graph,
     load_on_device=_load_on_device,
 )

@@ -10,9 +10,9 @@ import numpy as np
 from longship._native.backend import NativeBackend
 from longship._native.backends.grid import MAX_AXES, evaluate_whole, shapes_on_block
 from longship._native.backends.onnxruntime import LENGTH, NamedTensor
-from longship.backends.common.grids.loader import Source, load_grid_model
-from longship.backends.common.grids.source import Array, BlockFailure, BlockModel, channels_of
 from longship.backends.common.kind import LoadedModel
+from longship.backends.grids.loading import Source, load_grid_model
+from longship.backends.grids.source import Array, BlockFailure, BlockModel, channels_of
 from longship.backends.onnx.file import read_model
 from longship.backends.onnx.runtime import half_types, session_on, weight_bytes
 from longship.compiler.binding import shown

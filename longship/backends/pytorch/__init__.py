@@ -2,7 +2,7 @@
 
 `files` reads and pickles them, `forward` finds out how one is called, `runner` calls it,
 `trial` tries it out, `compiling` records it unless it has `effects`, and `loader` makes the
-backend.
+backend. `grid`, `graph` and `on_device` do so for a halo, for lengths and for a GPU.
 """
 
 from pathlib import Path
@@ -35,9 +35,9 @@ def _load_on_device(programme: ProgrammeSpec) -> LoadedModel:
 
 def _load_graph(programme: ProgrammeSpec) -> LoadedModel:
     import_torch()
-    from longship.backends.graphs.pytorch_models import load_pytorch
+    from longship.backends.pytorch.graph import load_pytorch_graph
 
-    return load_pytorch(programme)
+    return load_pytorch_graph(programme)
 
 
 def _stated_fields(path: Path) -> StatedFields:
@@ -51,11 +51,11 @@ KIND = ModelKind(
     _load,
     backends=("fused", "python"),
     stores_program=lambda _: True,
-    load_graph=_load_graph,
     accepts=is_pytorch,
     reduce=reduce_pytorch,
     suffixes=(".pt", ".pth", ".pt2", ".ptc", ".ts", ".torchscript", ".jit", ".ckpt"),
     stated_fields=_stated_fields,
     load_grid=_load_grid,
+    load_graph=_load_graph,
     load_on_device=_load_on_device,
 )

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from longship.backends.common.grids import in_python
-from longship.backends.common.grids.loader import Source, load_grid_model
-from longship.backends.common.grids.source import Array, BlockModel
 from longship.backends.common.kind import LoadedModel
 from longship.backends.common.python_models import Argument
+from longship.backends.grids import in_python
+from longship.backends.grids.loading import Source, load_grid_model
+from longship.backends.grids.source import Array, BlockModel
 from longship.backends.pytorch import forward
 from longship.backends.pytorch.effects import check_declared, operator_by_operator
 from longship.backends.pytorch.loader import opened_model, source_of, weight_bytes

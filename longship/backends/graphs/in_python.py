@@ -34,7 +34,7 @@ _BAD_INDEX = re.compile(
 )
 
 
-def load_function(
+def load_function_graph(
     programme: ProgrammeSpec,
     arguments: Sequence[python.Argument],
     call: Callable[[Sequence[Any], int], Any],

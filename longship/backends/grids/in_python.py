@@ -10,10 +10,10 @@ import numpy as np
 from longship._native.backend import NativeBackend, TensorType
 from longship._native.backends.callback import Batch, Refusal, callback_backend
 from longship._native.backends.grid import MAX_AXES
-from longship.backends.common.grids.loader import Source, load_grid_model
-from longship.backends.common.grids.source import Array, BlockFailure, BlockModel, channels_of
 from longship.backends.common.kind import LoadedModel
 from longship.backends.common.python_models import Argument, use_torch_threads
+from longship.backends.grids.loading import Source, load_grid_model
+from longship.backends.grids.source import Array, BlockFailure, BlockModel, channels_of
 from longship.compiler.ir.stencils import Sides, shown
 from longship.errors import PlanError, ResponseRejected
 from longship.plan.field import Field

@@ -37,7 +37,7 @@ _SCATTERS = "Scatter", "ScatterElements", "ScatterND"
 _NOT_INDICES = "Shape", "Size", "NonZero"  # their results hold no input's values, or no repeats
 
 
-def load_onnx(programme: ProgrammeSpec) -> LoadedModel:
+def load_onnx_graph(programme: ProgrammeSpec) -> LoadedModel:
     model, content = read_model(programme.model)
     graph = read_graph(model, programme.inputs, programme.outputs)
     half_types = runtime.half_types(model)

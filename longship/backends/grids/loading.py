@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from longship._native.backends.fused import MAX_TENSORS, chosen_kernel
 from longship._native.backends.grid import ChannelsFirst, Form, GridBackend, Stages
-from longship.backends.common.grids import trial
-from longship.backends.common.grids.source import BlockFailure, BlockModel
 from longship.backends.common.kind import LoadedModel
+from longship.backends.grids import trial
+from longship.backends.grids.source import BlockFailure, BlockModel
 from longship.compiler.ir.program import Program
 from longship.compiler.ir.stencils import (
     BlockRun,

@@ -7,8 +7,8 @@ from typing import Any
 from longship.backends.common import python_models as python
 from longship.backends.common.kind import LoadedModel
 from longship.backends.graphs.arguments import GraphArgument, declared_forms, guessed_forms, mixes
+from longship.backends.graphs.in_python import ANY_SIZE, python_way, unchecked_model
 from longship.backends.graphs.loading import graph_model
-from longship.backends.graphs.python_calls import ANY_SIZE, python_way, unchecked_model
 from longship.backends.graphs.trial import Arrays, Way
 from longship.backends.pytorch import forward as calling
 from longship.backends.pytorch.effects import operator_by_operator
@@ -29,7 +29,7 @@ _DYNAMIC_EXPORT = (
 _TRACED = "torch.jit.trace fixes what len() and int() give: use x.shape[0], or torch.jit.script."
 
 
-def load_pytorch(programme: ProgrammeSpec) -> LoadedModel:
+def load_pytorch_graph(programme: ProgrammeSpec) -> LoadedModel:
     model, digest = opened_model(programme)
     torch, state = import_torch(), SavedState(model)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from longship._native.backends.grid import GridBackend
 from longship.backends.common.compiled import differ
-from longship.backends.common.grids.source import Array, BlockFailure, BlockModel
+from longship.backends.grids.source import Array, BlockFailure, BlockModel
 from longship.compiler.ir.stencils import NotAStencil, most_reach, shown, shrinks_of
 from longship.errors import FieldError, PeerFailure, ResponseRejected
 

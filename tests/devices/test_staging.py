@@ -11,7 +11,7 @@ from support.learning import linear_file
 
 from longship import Capabilities, PeerFailure, Programme
 from longship.backends.devices import driver
-from longship.backends.devices.dealing import dealt
+from longship.backends.devices.group import dealt
 from longship.backends.devices.staging import is_out_of_memory
 from longship.backends.onnx.on_device import import_runtime
 from longship.backends.registry import load_model

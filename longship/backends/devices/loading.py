@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from longship._native.backends.callback import callback_backend
 from longship.backends.common.kind import LoadedModel
 from longship.backends.devices.comparison import ROW_COUNTS, MadeUp, compare, references
-from longship.backends.devices.dealing import DeviceGroup
+from longship.backends.devices.group import DeviceGroup
 from longship.backends.devices.staging import Device, Pipeline, Run, is_out_of_memory
 from longship.errors import PlanError, shortened
 from longship.plan.capabilities import Capabilities

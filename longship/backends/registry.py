@@ -107,7 +107,44 @@ def _check_dtypes(programme: ProgrammeSpec, model: LoadedModel) -> None:
                 )
 
 
-def _for_graphs(kind: ModelKind, programme: ProgrammeSpec) -> ModelKind:
+def choose_backend(programme: ProgrammeSpec) -> LoadedModel:
+    """Loads the model, but neither checks nor applies its capabilities."""
+    with prefixed(programme.name):
+        if isinstance(model := programme._model_to_run, DeferredModel):
+            return load_with_jacobians(ModelKind("stored", model.load), programme)
+        if not (kind := kind_of(model)):
+            raise _not_a_model(model)
+        # A programme has at most one of lengths, a device, a halo and Jacobians.
+        if programme._has_lengths:
+            return _load_graph(kind, programme)
+        _check_backend(kind, programme)
+        if programme.device != "cpu":
+            return _load_on_device(kind, programme)
+        if programme.halo is not None:
+            return _load_grid(kind, programme)
+        return load_with_jacobians(kind, programme)
+
+
+def _not_a_model(model: object) -> PlanError:
+    if isinstance(model, type):
+        return PlanError(f"{model.__name__} is a class. Pass an instance of it as model=.")
+    remedy = "Load a state_dict into its module first. " if isinstance(model, Mapping) else ""
+    return PlanError(
+        f"a {type(model).__name__} cannot be a model. {remedy}Pass the path of an ONNX or "
+        "PyTorch file, a Table, a Plugin, a PyTorch module, a fitted estimator or a callable."
+    )
+
+
+def _check_backend(kind: ModelKind, programme: ProgrammeSpec) -> None:
+    if programme.backend not in ("auto", *kind.backends):
+        choices = f"choose {' or '.join(map(repr, kind.backends))}"
+        raise PlanError(
+            f"backend={programme.backend!r} is not for a model of the kind {kind.name!r}. "
+            f"Leave it out, or {choices if 'fused' in kind.backends else _FUSABLE}."
+        )
+
+
+def _load_graph(kind: ModelKind, programme: ProgrammeSpec) -> LoadedModel:
     if not kind.load_graph:
         raise PlanError(
             f"a model of the kind {kind.name!r} answers for one cell at a time, so no field can "
@@ -117,46 +154,24 @@ def _for_graphs(kind: ModelKind, programme: ProgrammeSpec) -> ModelKind:
         raise PlanError(
             'a model whose fields have length= is not compiled. Leave out backend="fused".'
         )
-    return kind._replace(load=kind.load_graph)
+    _check_backend(kind, programme)
+    return kind.load_graph(programme)
 
 
-def choose_backend(programme: ProgrammeSpec) -> LoadedModel:
-    """Loads the model, but neither checks nor applies its capabilities."""
-    with prefixed(programme.name):
-        if isinstance(model := programme._model_to_run, DeferredModel):
-            return load_with_jacobians(ModelKind("stored", model.load), programme)
-        kind = kind_of(model)
-        if kind and any(
-            f.length for f in (*programme.inputs.values(), *programme.outputs.values())
-        ):
-            kind = _for_graphs(kind, programme)
-        if kind and programme.backend not in ("auto", *kind.backends):
-            choices = f"choose {' or '.join(map(repr, kind.backends))}"
-            raise PlanError(
-                f"backend={programme.backend!r} is not for a model of the kind {kind.name!r}. "
-                f"Leave it out, or {choices if 'fused' in kind.backends else _FUSABLE}."
-            )
-        if kind and programme.device != "cpu":
-            if not kind.load_on_device:
-                raise PlanError(
-                    f"a model of the kind {kind.name!r} cannot run on device={programme.device!r}. "
-                    "Pass a PyTorch model or an ONNX file, or leave out device=. A function or a "
-                    "plug-in may open a GPU itself, with Capabilities(coalesce=True)."
-                )
-            return kind.load_on_device(programme)
-        if kind and programme.halo is not None:
-            if not kind.load_grid:
-                raise PlanError(
-                    f"a model of the kind {kind.name!r} answers for one cell at a time, and has no "
-                    "use for halo=. Leave that out, and pass views of the inner cells."
-                )
-            return kind.load_grid(programme)
-        if kind:
-            return load_with_jacobians(kind, programme)
-        if isinstance(model, type):
-            raise PlanError(f"{model.__name__} is a class. Pass an instance of it as model=.")
-        remedy = "Load a state_dict into its module first. " if isinstance(model, Mapping) else ""
+def _load_on_device(kind: ModelKind, programme: ProgrammeSpec) -> LoadedModel:
+    if not kind.load_on_device:
         raise PlanError(
-            f"a {type(model).__name__} cannot be a model. {remedy}Pass the path of an ONNX or "
-            "PyTorch file, a Table, a Plugin, a PyTorch module, a fitted estimator or a callable."
+            f"a model of the kind {kind.name!r} cannot run on device={programme.device!r}. "
+            "Pass a PyTorch model or an ONNX file, or leave out device=. A function or a "
+            "plug-in may open a GPU itself, with Capabilities(coalesce=True)."
         )
+    return kind.load_on_device(programme)
+
+
+def _load_grid(kind: ModelKind, programme: ProgrammeSpec) -> LoadedModel:
+    if not kind.load_grid:
+        raise PlanError(
+            f"a model of the kind {kind.name!r} answers for one cell at a time, and has no "
+            "use for halo=. Leave that out, and pass views of the inner cells."
+        )
+    return kind.load_grid(programme)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from longship.backends.common.by_field import FieldArrays, evaluate_fields
 from longship.backends.common.files import StoredFile
 from longship.backends.common.jacobians import without_jacobians
 from longship.backends.common.kind import LoadedModel
@@ -166,22 +167,18 @@ def _squares(model: LoadedModel, programme: ProgrammeSpec, samples: Samples) -> 
     return np.where(is_answered, squares, np.nan)
 
 
-def _answers(
-    model: LoadedModel, programme: ProgrammeSpec, inputs: dict[str, NDArray[Any]]
-) -> dict[str, NDArray[Any]]:
-    tensors = [np.hstack([inputs[name] for name in names]) for names in model.input_fields]
-    # A model may take a uniform input once a call, and the samples are from many exchanges.
-    once = [x for x, t in zip(tensors, model.backend.inputs, strict=True) if not t.per_row]
-    rows = len(tensors[0])
+def _answers(model: LoadedModel, programme: ProgrammeSpec, inputs: FieldArrays) -> FieldArrays:
+    """A model may take a uniform input once a call, and the samples are from many exchanges."""
+    tensors = zip(model.input_fields, model.backend.inputs, strict=True)
+    once = [inputs[name] for names, tensor in tensors if not tensor.per_row for name in names]
+    rows = len(next(iter(inputs.values())))
     calls = np.unique(np.hstack([np.zeros((rows, 1)), *once]), axis=0, return_inverse=True)[1]
-    results = [np.empty((rows, tensor.width)) for tensor in model.backend.outputs]
+    answers: FieldArrays = {}
     for call in range(calls.max() + 1):
         chosen = calls.ravel() == call
-        answered = model.backend.evaluate([tensor[chosen] for tensor in tensors])
-        for result, values in zip(results, answered, strict=True):
-            result[chosen] = values
-    answers: dict[str, NDArray[Any]] = {}
-    for result, names in zip(results, model.output_fields, strict=True):
-        ends = np.cumsum([programme.outputs[name].width for name in names])
-        answers |= dict(zip(names, np.split(result, ends[:-1], axis=1), strict=True))
+        given = {name: values[chosen] for name, values in inputs.items()}
+        for name, values in evaluate_fields(model, given, programme.outputs).items():
+            if name not in answers:
+                answers[name] = np.empty((rows, values.shape[1]))
+            answers[name][chosen] = values
     return answers

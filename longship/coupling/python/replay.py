@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from longship.backends.common.answers import store_answer
+from longship.backends.common.by_field import FieldArrays, evaluate_fields, split_fields
 from longship.backends.common.python_models import joined, sole_argument
 from longship.backends.registry import load_model, model_for_file
 from longship.coupling.capture import for_one_request
 from longship.coupling.python.ship import Longship
 from longship.errors import FieldError, PeerFailure, PlanError, ResponseRejected, describe
 from longship.launch.mpi import load_mpi
-from longship.plan.field import Field
 from longship.plan.plugin import Plugin
 from longship.plan.programme import Programme
 from longship.plan.spec import ProgrammeSpec
@@ -34,8 +34,6 @@ from longship.plan.stateful import (
 )
 from longship.records.capture import Capture, opened_capture, rejected_cell
 from longship.records.programme_file import declaration, inspect_group, load_from
-
-Columns = dict[str, NDArray[Any]]  # by field, each (rows, width)
 
 
 @dataclass(frozen=True)
@@ -159,7 +157,7 @@ class _Recorder(StatefulEngineBackend):
         np.save(self._record, np.hstack([answers[name] for name in self._programme.outputs]))
         return np.zeros(len(inputs)), state
 
-    def _answers(self, inputs: NDArray[np.float64], step: Step) -> Columns:
+    def _answers(self, inputs: NDArray[np.float64], step: Step) -> FieldArrays:
         outputs = self._programme.outputs
         if engine := as_engine(self._programme._model_to_run):
             argument = sole_argument(self._programme.inputs)
@@ -167,16 +165,12 @@ class _Recorder(StatefulEngineBackend):
             value = argument.own_value(inputs.astype(argument.tensor.dtype), self._programme)
             answer, _ = propose(engine.backend, before, value, step, before.generation)
             store_answer(answer, outputs, table := np.empty((len(inputs), joined(outputs).width)))
-            return _split(table, outputs)
-        model, given = load_model(self._programme), _split(inputs, self._programme.inputs)
-        tensors = [np.hstack([given[name] for name in names]) for names in model.input_fields]
-        answers: Columns = {}
-        for table, names in zip(model.backend.evaluate(tensors), model.output_fields, strict=True):
-            answers |= _split(table, {name: outputs[name] for name in names})
-        return answers
+            return split_fields(table, outputs)
+        given = split_fields(inputs, self._programme.inputs)
+        return evaluate_fields(load_model(self._programme), given, outputs)
 
 
-def _run(programme: Programme, capture: Capture, scratch: Path) -> tuple[str | None, Columns]:
+def _run(programme: Programme, capture: Capture, scratch: Path) -> tuple[str | None, FieldArrays]:
     """The rejection if there is one, and the answer for each of the capture's rows."""
     fields, record = _fields(programme, capture), scratch / "answer.npy"
     unused = f"recorder-{secrets.token_hex(4)}"
@@ -204,10 +198,10 @@ def _run(programme: Programme, capture: Capture, scratch: Path) -> tuple[str | N
             ship.exchange(unused, fields | {unused: np.zeros(capture.cell_count)}, **when)
         except ResponseRejected:
             return message, {}
-    return message, _split(np.load(record), programme.outputs)
+    return message, split_fields(np.load(record), programme.outputs)
 
 
-def _fields(programme: Programme, capture: Capture) -> Columns:
+def _fields(programme: Programme, capture: Capture) -> FieldArrays:
     """As long as the solver's. Pages that hold no captured cell are never touched."""
     saved = {name: rows.shape[1] for name, rows in capture.inputs.items()}
     fields = {}
@@ -226,19 +220,14 @@ def _fields(programme: Programme, capture: Capture) -> Columns:
     return fields
 
 
-def _split(table: NDArray[Any], fields: Mapping[str, Field]) -> Columns:
-    ends = np.cumsum([field.width for field in fields.values()])
-    return dict(zip(fields, np.hsplit(table, ends[:-1]), strict=True))
-
-
 def _result(
-    capture: Capture, outcome: Any, message: str | None, answers: Columns, scaled: list[str]
+    capture: Capture, outcome: Any, message: str | None, answers: FieldArrays, scaled: list[str]
 ) -> Replay:
     cell = rejected_cell(message or "")
     cell = capture.bad_cell if cell is None and capture.bad_cell >= 0 else cell
     rows = np.flatnonzero(capture.cells == cell)
 
-    def at_cell(columns: Columns) -> dict[str, list[float]]:
+    def at_cell(columns: FieldArrays) -> dict[str, list[float]]:
         return {name: array[row].tolist() for row in rows for name, array in columns.items()}
 
     return Replay(

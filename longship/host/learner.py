@@ -8,15 +8,15 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
-from multiprocessing.connection import Connection
 
 from longship.backends.common.run_warnings import warn_user
 from longship.errors import PlanError
+from longship.host.children import start_connected
 from longship.host.served import ServedProgramme
 from longship.host.training import Fitted, Order
 from longship.host.updater import NEEDS_INDEX, Updater
 from longship.host.version_log import VersionLog
-from longship.launch.children import THREADS, python_command
+from longship.launch.children import THREADS
 from longship.launch.processes import how_it_ended, wait_status_of
 from longship.launch.termination import kill_group_on_close, kill_tree
 from longship.launch.threads import start_thread
@@ -140,18 +140,15 @@ class _Trainer:
     """The process in which `fit` runs, with whatever that starts."""
 
     def __init__(self, cpus: set[int]) -> None:
-        ours, theirs = socket.socketpair()
         self._owner, watched = socket.socketpair()
-        with ours, theirs, watched:
-            command = python_command(Order.__module__, [str(os.getpid()), str(theirs.fileno())])
-            self.process = subprocess.Popen(
-                command,
+        with watched:
+            self.process, self.link = start_connected(
+                Order.__module__,
+                descriptors=[watched.fileno()],
                 env=os.environ | dict.fromkeys(THREADS, "1"),
-                pass_fds=[theirs.fileno(), watched.fileno()],
                 start_new_session=True,  # Linux may share a core by session, whatever the niceness
             )
             kill_group_on_close(self._owner, watched, group=self.process.pid)
-            self.link = Connection(ours.detach())
         with suppress(OSError):  # it has only the CPUs of the node's first rank so far
             os.sched_setaffinity(self.process.pid, cpus)
 

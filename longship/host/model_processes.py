@@ -1,6 +1,5 @@
 """A Python model in several processes, so that one GIL does not serve a whole node."""
 
-import faulthandler
 import os
 import socket
 import subprocess
@@ -15,10 +14,9 @@ from longship._native.linux import memfd_create
 from longship.backends.common.kind import LoadedModel
 from longship.backends.registry import load_model
 from longship.errors import PlanError
+from longship.host.children import connect_to_host, start_connected
 from longship.host.loading import Loaded
-from longship.launch.children import python_command
 from longship.launch.processes import how_it_ended, wait_status_of
-from longship.launch.termination import die_with
 from longship.launch.threads import start_thread
 
 # A tile costs some tens of microseconds to hand over. Exact cells differ a hundredfold in their
@@ -63,7 +61,7 @@ class ModelProcesses:
         for _ in range(count):
             self._memory.append(memfd := memfd_create("longship-tile"))
             os.ftruncate(memfd, shared_bytes(own, rows))
-            self._children.append(_start_child(memfd, rows))
+            self._children.append(start_connected(__name__, memfd, rows, descriptors=[memfd]))
         self._await_loading(loaded)
         pairs = zip(self._children, self._memory, strict=True)
         backend = processes_backend(
@@ -112,26 +110,12 @@ class ModelProcesses:
             os.close(memfd)
 
 
-def _start_child(memfd: int, rows: int) -> tuple["subprocess.Popen[bytes]", Connection]:
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        numbers = os.getpid(), theirs.fileno(), memfd, rows
-        child = subprocess.Popen(
-            python_command(__name__, list(map(str, numbers))), pass_fds=(theirs.fileno(), memfd)
-        )
-        return child, Connection(ours.detach())
-
-
-def main(*numbers: str) -> None:
-    parent, descriptor, memfd, rows = map(int, numbers)
-    die_with(parent)
-    faulthandler.enable(all_threads=False)
-    for inherited in descriptor, memfd:
-        os.set_inheritable(inherited, False)
-    link = Connection(descriptor)
+def main(parent: str, descriptor: str, memfd: str, rows: str) -> None:
+    link = connect_to_host(parent, descriptor)
+    os.set_inheritable(int(memfd), False)
     try:
         backend = load_model(link.recv()()).backend
     except PlanError as refusal:
         return link.send(str(refusal))
     link.send("")
-    serve_tiles(backend, rows, descriptor, memfd)
+    serve_tiles(backend, int(rows), link.fileno(), int(memfd))

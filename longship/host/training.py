@@ -1,6 +1,5 @@
 """The process in which a Learner's `fit` runs, and in which its model is judged."""
 
-import faulthandler
 import math
 import os
 import time
@@ -8,7 +7,6 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +19,8 @@ from longship.backends.common.jacobians import without_jacobians
 from longship.backends.common.kind import LoadedModel
 from longship.backends.registry import load_model
 from longship.errors import LongshipError, describe
+from longship.host.children import connect_to_host
 from longship.host.loading import Rebuild
-from longship.launch.termination import die_with
 from longship.plan.learning import PickledFit
 from longship.plan.learning.successor import successor
 from longship.plan.spec import ProgrammeSpec
@@ -60,11 +58,8 @@ class Fitted(NamedTuple):
 
 
 def main(parent: str, descriptor: str) -> None:
-    die_with(int(parent))
+    link = connect_to_host(parent, descriptor)
     _lower_priority()
-    faulthandler.enable(all_threads=False)
-    os.set_inheritable(int(descriptor), False)
-    link = Connection(int(descriptor))
     with suppress(EOFError, OSError):
         while True:
             order = link.recv()

@@ -18,6 +18,7 @@ from longship.host.updater import NEEDS_INDEX, Updater
 from longship.host.version_log import VersionLog
 from longship.launch.children import THREADS
 from longship.launch.processes import how_it_ended, wait_status_of
+from longship.launch.stopwatch import Stopwatch
 from longship.launch.termination import kill_group_on_close, kill_tree
 from longship.launch.threads import start_thread
 from longship.records.update_requests import Swapped, UpdateRequest
@@ -101,15 +102,14 @@ class LearnerThread:
 
     def _await(self, trainer: "_Trainer", late: str, seconds: float) -> Fitted | None:
         """None if the trainer has gone on to its next step."""
-        waited = 0.0
+        stopwatch = Stopwatch()
         while not trainer.link.poll(_LOOK_SECONDS):
-            waited += _LOOK_SECONDS  # not by the clock, since the job may be suspended
             if self._ending.is_set():
                 self._end_trainer()
                 return Fitted("unfinished", "fit was still running when the run ended")
             if trainer.process.poll() is not None and not trainer.link.poll():
                 raise EOFError  # a process that it has forked holds the link open
-            if waited > seconds:
+            if stopwatch.seconds() > seconds:
                 self._end_trainer()
                 remedy = "If it needs longer, raise the Learner's timeout."
                 return Fitted("failed", f"{late} within {seconds:g} s. {remedy}")

@@ -27,7 +27,7 @@ from longship.errors import PlanError, describe
 from longship.host.served import Running, ServedProgramme
 from longship.launch.stopwatch import Stopwatch
 from longship.plan.orders import HostPlace
-from longship.records.files import read_shared, refreshed, write_shared
+from longship.records.files import names_in, read_shared, refreshed, write_shared
 from longship.records.node_registry import POLLS_A_SECOND
 from longship.records.run_folder import updates_folder
 
@@ -158,7 +158,7 @@ class Swap:
 
     def _await_opening(self) -> None:
         self._write("loaded", "")
-        self._wait(lambda: self._verdict() or "open" in self._names(), math.inf)
+        self._wait(lambda: self._verdict() or "open" in names_in(self._folder), math.inf)
 
     def _obey(self, limit: int) -> int:
         with suppress(OSError):
@@ -184,17 +184,15 @@ class Swap:
             "able to write there."
         )
 
-    def _names(self) -> list[str]:
-        try:
-            return os.listdir(self._folder)
-        except OSError:
-            return []
-
     def _verdict(self) -> str:
-        return next((name for name in self._names() if name.startswith(("at.", "off"))), "")
+        return next(
+            (name for name in names_in(self._folder) if name.startswith(("at.", "off"))), ""
+        )
 
     def _all_have(self, step: str) -> bool:
-        return {f"{host}.{step}" for host in range(1, self._place.hosts)} <= set(self._names())
+        return {f"{host}.{step}" for host in range(1, self._place.hosts)} <= set(
+            names_in(self._folder)
+        )
 
     def _entries(self, step: str) -> list[Any]:
         return [read_shared(self._folder / f"{n}.{step}") for n in range(1, self._place.hosts)]

@@ -58,6 +58,14 @@ def exists_shared(path: Path) -> bool:
     return os.path.exists(refreshed(path))
 
 
+def names_in(folder: Path) -> list[str]:
+    """Nothing if the folder has gone, or cannot be read."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
 def refreshed(path: Path) -> Path:
     """The same path, for a file that another node may have made, replaced or removed.
 

@@ -26,7 +26,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from longship.records.files import exists_shared, read_shared, write_shared
+from longship.records.files import exists_shared, names_in, read_shared, write_shared
 from longship.records.report import Cause
 
 # A listing of every node by every node would grow with the square of their number.
@@ -149,7 +149,7 @@ class NodeRegistry:
             self._write(f"{self._node}.here", None)
 
     def answers(self) -> Answers:
-        names = [name.split(".") for name in self._names()]
+        names = [name.split(".") for name in names_in(self._folder)]
         registered = {int(name[0]) for name in names if len(name) == 1 and name[0].isdecimal()}
         healthy = {int(name[0]) for name in names if name[1:] == ["here"]}
         failures = sorted((int(name[2]), int(name[0])) for name in names if name[1:2] == ["saw"])
@@ -182,12 +182,6 @@ class NodeRegistry:
         with suppress(OSError):
             (self._folder / str(self._node)).unlink()
             self._folder.rmdir()
-
-    def _names(self) -> list[str]:
-        try:
-            return os.listdir(self._folder)
-        except OSError:
-            return []
 
     def _write(self, name: str, content: object) -> None:
         with suppress(OSError):

@@ -45,7 +45,7 @@ class Binding:
             return self.shape or (self.width,)
         if self.shape and (filled := _filled(declared, self.shape)) is not None:
             return filled
-        if self.shape and len(_long_axes(self.shape)) > 1 and len(_long_axes(declared)) > 1:
+        if self.shape and len(long_axes(self.shape)) > 1 and len(long_axes(declared)) > 1:
             raise PlanError(
                 f"the model's {self.role} '{self.tensor}' has shape {shown(declared)} for each "
                 f"row, but the programme declares {self.shape} for '{self.fields[0]}'. Declare "
@@ -132,7 +132,8 @@ def _binding(role: Role, tensor: str, fields: Mapping[str, Field]) -> Binding:
     )
 
 
-def _long_axes(lengths: Lengths) -> list[int | None]:
+def long_axes(lengths: Lengths) -> list[int | None]:
+    """An axis of length 1 cannot change the order of the values."""
     return [length for length in lengths if length != 1]
 
 
@@ -140,7 +141,7 @@ def _filled(declared: Lengths, shape: tuple[int, ...]) -> tuple[int, ...] | None
     """`declared` with its open axes taken from `shape`, if they differ only by axes of 1."""
     for ours, theirs in (
         (shape, range(len(declared))),
-        (_long_axes(shape), [axis for axis, length in enumerate(declared) if length != 1]),
+        (long_axes(shape), [axis for axis, length in enumerate(declared) if length != 1]),
     ):
         lengths = dict(zip(theirs, ours, strict=False))
         if len(ours) == len(theirs) and all(declared[i] in (None, n) for i, n in lengths.items()):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from longship.backends.common.run_warnings import warn_user
+from longship.compiler.binding import long_axes
 from longship.errors import PlanError, ResponseRejected
 from longship.plan.field import Field
 from longship.plan.missing import has_missing
@@ -51,8 +52,8 @@ def store_answer(
 
     With `labels`, whole numbers and booleans are answers too, as a classifier's are.
     """
-    if isinstance(answer, tuple) and any(name in getattr(answer, "_fields", ()) for name in fields):
-        answer = answer._asdict()  # type: ignore[attr-defined]
+    if isinstance(answer, tuple):
+        answer = named_if_possible(answer, fields)
     if _is_named(answer, fields):
         for name in fields:
             if name not in answer:
@@ -69,6 +70,12 @@ def store_answer(
         _store_in_order(answer, fields, response, labels)
     else:
         _store_joined(answer, fields, response, labels)
+
+
+def named_if_possible(answer: Any, fields: Fields) -> Any:
+    """A named tuple becomes a dict if it names any output. Otherwise its order counts."""
+    names = getattr(answer, "_fields", ())
+    return answer._asdict() if any(name in names for name in fields) else answer
 
 
 def read_trial_answer(
@@ -120,17 +127,12 @@ def _store_joined(answer: Any, fields: Fields, response: NDArray[Any], labels: b
     if declared := [field._shape for field in fields.values() if field._shape]:
         shapes = declared + shapes if len(fields) == 1 else shapes
     fits = array.shape[:1] == (rows,) and array.size == rows * width
-    if not fits or (declared and _long_axes(array.shape[1:]) not in map(_long_axes, shapes)):
+    if not fits or (declared and long_axes(array.shape[1:]) not in map(long_axes, shapes)):
         wanted = " or ".join(dict.fromkeys(str((rows, *shape)) for shape in shapes))
         is_list = isinstance(answer, list) and len(answer) == len(fields)
         advice = " A list is read as rows: return a tuple of the outputs." if is_list else ""
         raise refusal(f"shape {array.shape}, not {wanted}.{advice}")
     response[:] = array.reshape(rows, width)
-
-
-def _long_axes(shape: tuple[int, ...]) -> list[int]:
-    """An axis of length 1 cannot change the order of the values."""
-    return [length for length in shape if length != 1]
 
 
 def _as_floats(answer: Any, labels: bool, refusal: Callable[[str], Exception]) -> NDArray[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from longship._native.backend import Length
 from longship._native.backends.callback import Batch, Refusal, callback_backend
 from longship.backends.common import python_models as python
-from longship.backends.common.answers import store_answer
+from longship.backends.common.answers import named_if_possible, store_answer
 from longship.backends.common.kind import LoadedModel
 from longship.backends.graphs.arguments import GraphArgument, guessed_forms, mixes
 from longship.backends.graphs.loading import UNCHECKED, WHY_WHOLE, FailsOnTrial, graph_model
@@ -126,10 +126,8 @@ def _split(
     answer: Any, outputs: Mapping[str, Field], groups: Mapping[Length, Mapping[str, Field]]
 ) -> list[Any]:
     """What `store_answer` takes, for each group."""
-    if isinstance(answer, tuple) and any(
-        name in getattr(answer, "_fields", ()) for name in outputs
-    ):
-        answer = answer._asdict()  # type: ignore[attr-defined]
+    if isinstance(answer, tuple):
+        answer = named_if_possible(answer, outputs)
     if isinstance(answer, tuple | list) and len(answer) == len(outputs):
         answer = dict(zip(outputs, answer, strict=True))
     if not isinstance(answer, Mapping):

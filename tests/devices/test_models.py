@@ -18,8 +18,8 @@ from longship import Capabilities, Field, Jacobian, PeerFailure, PlanError, Prog
 from longship.backends.common.files import StoredFile
 from longship.backends.devices import driver
 from longship.backends.onnx import on_device
-from longship.backends.pytorch.devices import moved_to
 from longship.backends.pytorch.files import reduce_pytorch
+from longship.backends.pytorch.moving import moved_to
 from longship.backends.registry import load_model
 from longship.cli import check
 from longship.cli.check.survey import Subject, survey_file

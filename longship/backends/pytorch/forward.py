@@ -8,8 +8,8 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from longship.backends.common.python_models import Argument, array_argument, number_argument
-from longship.backends.pytorch.devices import move_graphs_to_cpu
 from longship.backends.pytorch.files import import_torch
+from longship.backends.pytorch.moving import move_graphs_to_cpu
 from longship.compiler.binding import Binding, bind_inputs
 from longship.errors import PlanError
 from longship.plan.field import Field

@@ -17,10 +17,10 @@ from longship.backends.devices import torch_cuda
 from longship.backends.devices.loading import Source, on_devices
 from longship.backends.devices.staging import Answer, Arrays, Input, Output, Run
 from longship.backends.pickling import pickle_model
-from longship.backends.pytorch.devices import moved_to
 from longship.backends.pytorch.files import import_torch
 from longship.backends.pytorch.forward import Forward, name_of, ways_to_call
 from longship.backends.pytorch.loader import load_opened, opened_model, source_of
+from longship.backends.pytorch.moving import moved_to
 from longship.backends.pytorch.runner import Runner
 from longship.backends.pytorch.trial import VALUES, Trial, made_up
 from longship.errors import PlanError

@@ -22,8 +22,8 @@ from longship.workflow.graph.node import Node
 from longship.workflow.graph.tasks import Site
 from longship.workflow.kernel.states import FAILED
 from longship.workflow.nodes.root import Root
-from longship.workflow.runtime.across import MpiRuntime
 from longship.workflow.runtime.fork_server import ForkServer
+from longship.workflow.runtime.mpi_runtime import MpiRuntime
 from longship.workflow.settings import Settings
 from longship.workflow.status.outcome import WorkflowRun
 

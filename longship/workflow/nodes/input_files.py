@@ -15,7 +15,7 @@ import numpy as np
 from longship.errors import PlanError
 from longship.workflow.graph.node import listed
 from longship.workflow.graph.tasks import CERTAIN, CallFailed
-from longship.workflow.nodes.fields import FIELD, as_text, filled
+from longship.workflow.nodes.placeholders import PLACEHOLDER, as_text, filled
 
 # What a piece of a template is. A string's kind is its quote.
 _TEXT, _VALUES, _COMMENT = "text", "values", "!"
@@ -52,7 +52,7 @@ class InputFile:
         line = 1
         for kind, text in self._pieces:
             for at in () if kind in (_TEXT, _COMMENT) else _BRACES.finditer(text):
-                field = FIELD.fullmatch(at[0])
+                field = PLACEHOLDER.fullmatch(at[0])
                 if not (field and field["name"] in names) and (field or kind == _VALUES):
                     known = listed(f"{{{name}}}" for name in names)
                     message = f"{at[0]} is not one of its inputs, which are {known}"
@@ -102,7 +102,7 @@ def _filled(kind: str, text: str, inputs: Mapping[str, Any]) -> str:
             return " ".join(as_text(field, value).splitlines())
         return _within(kind, field, value)
 
-    return filled(text, inputs) if kind == _TEXT else FIELD.sub(replaced, text)
+    return filled(text, inputs) if kind == _TEXT else PLACEHOLDER.sub(replaced, text)
 
 
 def _items(field: re.Match[str], value: Any) -> list[Any]:

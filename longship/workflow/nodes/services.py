@@ -29,9 +29,9 @@ from longship.workflow.graph.tasks import (
     WorkerContext,
     part_for_ranks,
 )
-from longship.workflow.nodes.fields import filled
 from longship.workflow.nodes.functions import PythonCall, name_of
 from longship.workflow.nodes.input_files import InputFile
+from longship.workflow.nodes.placeholders import filled
 from longship.workflow.nodes.streams import InStream, OutStream
 
 Words = Sequence[str | os.PathLike[str]]

@@ -31,7 +31,7 @@ from longship.workflow.graph.tasks import (
     not_the_tasks_fault,
 )
 from longship.workflow.kernel.messages import label
-from longship.workflow.nodes.fields import expanded, filled
+from longship.workflow.nodes.placeholders import expanded, filled
 from longship.workflow.nodes.services import Command, CoupledRun, MpiProgram
 from longship.workflow.runtime.logs import file_name, quote
 from longship.workflow.runtime.orphans import MARK, mark_of

@@ -10,7 +10,7 @@ from typing import Any
 
 from longship.workflow.graph.elementary import ElementaryNode
 from longship.workflow.graph.tasks import CERTAIN, CallFailed
-from longship.workflow.nodes.fields import expanded
+from longship.workflow.nodes.placeholders import expanded
 
 _SETTLED = 2.0  # seconds, after which a further write must give a file another time
 

@@ -8,7 +8,7 @@ from typing import Any
 from longship.workflow.graph.json_values import as_json
 from longship.workflow.graph.tasks import CERTAIN, CallFailed
 
-FIELD = re.compile(
+PLACEHOLDER = re.compile(
     r"(?<!\$)\{(?P<name>[^{}]+?)(?::(?P<form>\+?\d{0,2}(?:\.\d{1,2})?[deEfgG]))?\}",
 )
 
@@ -18,19 +18,19 @@ def _as_word(value: object) -> str:
     return plain if isinstance(plain, str) else json.dumps(plain)
 
 
-def as_text(field: re.Match[str], value: Any) -> str:
+def as_text(found: re.Match[str], value: Any) -> str:
     try:
-        return format(value, field["form"]) if field["form"] else _as_word(value)
+        return format(value, found["form"]) if found["form"] else _as_word(value)
     except (TypeError, ValueError):
         kind = type(value).__name__
         raise CallFailed(
-            f"{field[0]} cannot format a {kind}. Write {{{field['name']}}}.", CERTAIN
+            f"{found[0]} cannot format a {kind}. Write {{{found['name']}}}.", CERTAIN
         ) from None
 
 
 def filled(text: str, inputs: Mapping[str, Any]) -> str:
     """Replaces each {name} by that input. Other braces stay, and so does a shell's ${name}."""
-    return FIELD.sub(
+    return PLACEHOLDER.sub(
         lambda at: as_text(at, inputs[at["name"]]) if at["name"] in inputs else at[0], text
     )
 

@@ -6,13 +6,16 @@ ran it again would fail.
 """
 
 import json
+import operator
 import os
 import pickle
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import chdir, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +25,7 @@ from onnx import TensorProto, helper, numpy_helper
 import longship
 from longship import (
     Bypass,
+    Capabilities,
     Field,
     Jacobian,
     Longship,
@@ -33,6 +37,7 @@ from longship import (
     Table,
 )
 from longship import workflow as flow
+from longship.records.telemetry import write_telemetry
 from longship.workflow.store.journal import Journal, JournalReader
 
 NODE = "node1"
@@ -231,6 +236,46 @@ def learning():
     Path("run/host-0.log").unlink()
 
 
+def learner():
+    """y = -x in two processes, and a fit that keeps it. Both are pickled only by name."""
+    more = {"record": longship.Record(50), "learn": longship.Learner(print, 40, timeout=60)}
+    more["capabilities"] = Capabilities(processes=2)
+    Programme("rate", operator.neg, {"x": 1}, {"y": 1}, **more).save("rate.h5")
+    with Longship.launch(Programme.load("rate.h5"), run_dir="run") as ship:
+        ship.record("rate", {"x": np.arange(40.0), "y": -np.arange(40.0)})
+        log = Path("run/programmes/rate/versions.json")
+        for _ in range(600):
+            if log.exists() and json.loads(log.read_text())["fits"]:
+                break
+            time.sleep(0.1)
+    Path("run/host-0.log").unlink()
+
+
+def batches():
+    """y = -x with `coalesce`, and on a device. Each is also the exact programme of y = 2 x."""
+    ports = ([helper.make_tensor_value_info(n, TensorProto.FLOAT, ["rows", 1])] for n in "xy")
+    file = _network([helper.make_node("Neg", ["x"], ["y"])], *ports, {})
+    fields, axis = ({"x": 1}, {"y": 1}), np.array([0.0, 10])
+    both = [
+        Programme("coalesce", operator.neg, *fields, capabilities=Capabilities(coalesce=True)),
+        Programme("device", file, *fields, device="cuda:1"),
+    ]
+    trusted = Table([axis], 2 * axis), {"x": Field(1, valid=(None, 2))}, {"y": 1}
+    every = [*both, *(Programme(f"exact_{each.name}", *trusted, exact=each) for each in both)]
+    for each in every:
+        each.save(f"{each.name}.h5")
+    file.unlink()
+    loaded = {each.name: Programme.load(f"{each.name}.h5") for each in every}
+    Path("all.pickle").write_bytes(pickle.dumps(loaded, 5))
+
+    with Longship.launch(both[0], run_dir="run", profile_every=1) as ship:
+        ship.exchange("coalesce", {"x": np.ones(5), "y": np.zeros(5)})
+    # Without a GPU this column is 0, which a reader that ignored it would give too.
+    model = (replace(ship.telemetry.model[0], peak_device_bytes=3 << 20),)
+    write_telemetry(Path("run/telemetry.h5"), replace(ship.telemetry, model=model))
+    Path("run/host-0.log").unlink()
+
+
 def neighbours():
     """A second difference with a halo, and a difference along edges, as files and a pickle."""
     real = partial(helper.make_tensor_value_info, elem_type=TensorProto.FLOAT)
@@ -306,8 +351,8 @@ def _write(sample, target):
 # A later folder holds only the files whose format has changed.
 FOLDERS = {
     "format-1": (programmes, checkpoint, coupled, recipe, loops, schema, template, values),
-    "format-2": (column, jacobian, compiled, learning, again),
-    "format-3": (neighbours,),
+    "format-2": (column, jacobian, compiled, learning, learner, again),
+    "format-3": (neighbours, batches),
 }
 
 if __name__ == "__main__":

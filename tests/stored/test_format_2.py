@@ -77,6 +77,17 @@ def test_samples_versions_and_a_history(tmp_path):
     np.testing.assert_allclose(y, [2.5, 18])
 
 
+def test_a_learner_with_its_fits_and_model_processes():
+    folder = SAMPLES.with_name("learner")
+    programme = Programme.load(folder / "rate.h5")
+    assert (programme.capabilities.processes, programme.record.rows) == (2, 50)
+    assert (programme.learn.every, programme.learn.timeout) == (40, 60)
+    assert programme.model(3) == -3
+    report = json.loads(CliRunner().invoke(main, ["report", str(folder / "run"), "--json"]).stdout)
+    (fit,) = report["learning"]["rate"]["fits"]
+    assert (fit["outcome"], fit["offered"]) == ("none", 40)
+
+
 def test_a_journal_with_a_second_pass(workstation):
     def command(*words):
         return json.loads(workstation.run("longship", "workflow", *words, "--json").stdout)["nodes"]

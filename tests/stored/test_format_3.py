@@ -1,4 +1,4 @@
-"""Programmes with a halo, or with lengths. The values follow from generate.py."""
+"""Programmes with a halo, lengths, `coalesce` or a device. The values follow from generate.py."""
 
 import json
 import pickle
@@ -7,12 +7,15 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from longship import Longship, Programme
+from longship.cli import main
 
 pytestmark = pytest.mark.timeout(120)
 SAMPLES = Path(__file__).parent / "format-3/neighbours"
 FILES = SAMPLES / "stencil.h5", SAMPLES / "graph.h5"
+BATCHES = SAMPLES.with_name("batches")
 
 
 def test_programme_files_and_pickles(tmp_path):
@@ -36,3 +39,29 @@ def test_check_describes_them(workstation):
     graph = json.loads(workstation.run("longship", "check", FILES[1], "--json").stdout)
     assert [field.get("length") for field in graph["contract"]["inputs"]] == [None, "edges"]
     assert graph["backend"]["outputs"][0]["length"] == "edges"
+
+
+def test_coalesce_and_a_device_also_in_an_exact_programme(tmp_path):
+    pickled, files = pickle.loads((BATCHES / "all.pickle").read_bytes()), {}
+    for name in pickled:
+        with h5py.File(BATCHES / f"{name}.h5", locking=False) as file:
+            assert file.attrs["format"] == 3
+        files[name] = Programme.load(BATCHES / f"{name}.h5")
+    for found in files, pickled:
+        assert found["coalesce"].capabilities.coalesce
+        assert found["exact_coalesce"].exact.capabilities.coalesce
+        assert found["device"].device == found["exact_device"].exact.device == "cuda:1"
+        assert found["exact_device"].device == "cpu"
+    files["device"] = files["device"]._with(device="cpu")
+    expected = {"coalesce": [-1, -4], "device": [-1, -4], "exact_coalesce": [2, -4]}
+    with Longship.launch([files[name] for name in expected], run_dir=tmp_path) as ship:
+        for name, values in expected.items():
+            ship.exchange(name, {"x": np.array([1.0, 4]), "y": (y := np.zeros(2))})
+            assert y.tolist() == values
+
+
+def test_telemetry_with_and_without_device_bytes():
+    for folder, size in (BATCHES, 3 << 20), (SAMPLES.parents[1] / "format-1/coupled", 0):
+        printed = CliRunner().invoke(main, ["report", str(folder / "run"), "--json"]).stdout
+        (model,) = json.loads(printed)["telemetry"]["model"]
+        assert (model["rows"], model["peak_device_bytes"]) == (5, size)

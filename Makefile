@@ -13,7 +13,7 @@ MPI_TESTS = python -m pytest --with-mpi -q -p no:cacheprovider tests/mpi
 CORE = longship/_native/_core.abi3.so
 C_FILES = $(shell find $(wildcard native tests jobs longship) -name '*.[ch]')
 
-.PHONY: core demo test test-quick test-python test-mpi test-packaging test-conda test-lowest lint clean
+.PHONY: core demo test test-quick test-python test-mpi test-packaging test-conda test-lowest test-release lint clean
 
 # A second make, so that a core which pip has only just built is seen to be up to date.
 core: $(VENV)/has-package
@@ -71,6 +71,19 @@ test-lowest:
 		$$(sed 's/#.*//' pyproject.toml | grep -oE '[[:alnum:]_-]+>=[0-9.]+' | tr '>' =)
 	$(TOOLCHAIN_PIP) --no-build-isolation "$(TOOLCHAIN)/source[mpich]"
 	$(TEST_TOOLCHAIN)
+
+# An earlier release's examples, binaries and files, against this checkout. CI does not run it.
+RELEASE ?= a306be9
+RELEASE_DIR ?= build/release-$(RELEASE)
+
+test-release: core $(VENV)/has-test $(RELEASE_DIR)/$(CORE)
+	$(RUN) LONGSHIP_TEST_RELEASE="$(abspath $(RELEASE_DIR))" $(LIMIT) 1800 \
+		python -m pytest -q tests/stored/against_release.py
+
+$(RELEASE_DIR)/$(CORE): | $(VENV)/has-package
+	mkdir -p "$(RELEASE_DIR)"
+	git archive $(RELEASE) | tar -xC "$(RELEASE_DIR)"
+	cd "$(RELEASE_DIR)" && $(RUN) python setup.py --quiet build_ext --inplace
 
 lint: $(VENV)/has-lint
 	$(RUN) ruff check

@@ -169,6 +169,11 @@ def _serve(order: HostOrder, control: Connection, alarm: socket.socket) -> None:
             if served.recorder:
                 served.recorder.stop()
         control.send(_telemetry(host, programmes.values()))
+    except BaseException as error:
+        # Now, since what follows may wait for a model, or exit as if all were well.
+        if not isinstance(error, PlanError | EOFError | ConnectionError):
+            fail(f"the ModelHost raised {describe(error)}")
+        raise
     finally:
         if updater and not updater.stop(_SWAP_SECONDS):
             messages.send(alarm, "stopping")

@@ -42,6 +42,13 @@ def die_with(parent: int) -> None:
         os._exit(1)
 
 
+def wake_when_readable(peer: socket.socket) -> None:
+    """If this process is stopped, it is resumed when the peer writes or dies."""
+    fcntl.fcntl(peer, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(peer, fcntl.F_SETSIG, signal.SIGCONT)
+    fcntl.fcntl(peer, fcntl.F_SETFL, fcntl.fcntl(peer, fcntl.F_GETFL) | os.O_ASYNC)
+
+
 def wake_when_orphaned() -> None:
     """A process that was stopped together with its parent would otherwise stay for ever."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)

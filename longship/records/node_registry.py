@@ -121,14 +121,16 @@ class Rounds:
 
 class NodeRegistry:
     def __init__(self, run_dir: Path, run_name: str, node: int, description: str) -> None:
+        """Without a description, it only reads."""
         self._folder = _folder_of(run_dir, run_name)
         self._node, self._description = node, description
         self._heartbeats = 0
         self._answered = False
         self._left = _Count(self._folder, "left")
-        with suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
-        self.heartbeat()
+        if description:
+            with suppress(OSError):
+                self._folder.mkdir(parents=True, exist_ok=True)
+            self.heartbeat()
 
     def heartbeat(self, stopped: str = "") -> None:
         self._heartbeats += not stopped
@@ -189,3 +191,11 @@ class NodeRegistry:
 
     def _read(self, name: str) -> Any:
         return read_shared(self._folder / name)
+
+
+def last_words(run_dir: Path, run_name: str) -> tuple[Cause | None, list[str]]:
+    """Of a run that is over: the earliest failure seen, and the nodes that wrote nothing."""
+    registry = NodeRegistry(run_dir, run_name, 0, "")
+    answers = registry.answers()
+    silent = filter(None, map(registry.entry, answers.silent))
+    return answers.earliest, [entry.description for entry in silent]

@@ -12,6 +12,7 @@ FORMAT = 1
 REPORT = "report.json"
 FIRST_CAUSE = ".first-cause"
 UNFINISHED = "the run has not finished: it is still going, or it was killed outright"
+INFERRED = "inferred: "  # begins a cause that the nodes have not agreed on
 _SHORTER = 1000, 300, 100, 60  # characters of a cause, for a full disk
 
 

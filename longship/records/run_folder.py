@@ -10,6 +10,7 @@ from longship.errors import PlanError
 from longship.records.files import remedy
 from longship.records.job_status import log_run_folder
 from longship.records.report import FIRST_CAUSE, UNFINISHED, write_report
+from longship.records.slurm_step import STEP
 
 TELEMETRY = "telemetry.h5"
 PROGRAMMES, _LONGEST_STEM = "programmes", 160
@@ -20,7 +21,7 @@ def open_run_folder(given: str | os.PathLike[str] | None, ranks: int) -> Path:
     """Makes it, by default as the next of runs/0001, ..., with a report that says failed."""
     try:
         run_dir = make_run_folder(given)
-        for stale in FIRST_CAUSE, TELEMETRY:
+        for stale in FIRST_CAUSE, STEP, TELEMETRY:
             (run_dir / stale).unlink(missing_ok=True)
         shutil.rmtree(updates_folder(run_dir), ignore_errors=True)
         write_report(

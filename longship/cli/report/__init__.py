@@ -9,6 +9,7 @@ import click
 
 from longship.cli.common.options import json_option
 from longship.cli.common.tables import counted
+from longship.cli.report.inference import with_inferred_cause
 from longship.cli.report.learning import print_learning, read_learning
 from longship.cli.report.page import run_page, write_page
 from longship.cli.report.telemetry import print_telemetry
@@ -37,6 +38,7 @@ def report(run_dir: Path, as_json: bool, html: Path | None) -> None:
         from longship.cli.report.workflow import report_workflow
 
         return report_workflow(run_dir, outcome, as_json, html)
+    outcome = with_inferred_cause(run_dir, outcome)
     telemetry = read_telemetry(run_dir / TELEMETRY) if (run_dir / TELEMETRY).exists() else None
     learning = read_learning(run_dir, outcome)
     if html:

@@ -31,6 +31,7 @@ from longship.launch.threads import Call, Poll
 from longship.records.files import remedy
 from longship.records.node_registry import NodeRegistry
 from longship.records.report import Cause
+from longship.records.slurm_step import remove_step, write_step
 from longship.supervisor.sockets import accept_own_user, pid_of
 from longship.supervisor.watchdog import messages
 from longship.supervisor.watchdog.first_cause import FirstCause
@@ -44,6 +45,7 @@ from longship.supervisor.watchdog.watched_process import (
     launchers_above,
     launchers_of_this_step,
     own_launchers,
+    this_step,
     unclaimed,
 )
 
@@ -86,6 +88,7 @@ class _Watchdog:
         if settings.command:
             title = f"the command that started the solver (pid {settings.command})"
             self._command = WatchedProcess(settings.command, title)
+        self._step_launchers = launchers_of_this_step(settings.node) if self._is_job else []
         self._launchers = self._watch_launchers() if self._is_job else []
         self._own_launchers = own_launchers(
             settings.pids[0][1], settings.node, settings.rank_count, self._is_executable
@@ -101,6 +104,9 @@ class _Watchdog:
 
     def _start(self) -> None:
         settings = self._settings
+        if self._is_job and (self._step_launchers or not settings.node_index):
+            srun = next(iter(self._step_launchers), None)
+            self._await(lambda: self._note_step(srun))
         if settings.node_count > 1:
             ranks = [rank for rank in self._alive if rank != AGENT]
             description = f"node {settings.node}, with {_listed(ranks)},"
@@ -126,6 +132,10 @@ class _Watchdog:
             text = f"no ModelHost could start on {settings.node}: {error}.{advice}"
             self._fail(Cause("failed", text))
 
+    def _note_step(self, srun: WatchedProcess | None) -> None:
+        if step := this_step(self._settings.run_dir, self._settings.run_name, srun):
+            write_step(step)
+
     def _await(self, function: Callable[[], _Result]) -> _Result | None:
         """None if the run ends first."""
         call = Call(function)
@@ -142,13 +152,14 @@ class _Watchdog:
     def _watch_launchers(self) -> list[WatchedProcess]:
         launchers = launchers_above(self._settings.pids[0][1], self._settings.node)
         launchers += filter(None, [self._command])
+        # Slurm takes some milliseconds to kill a step whose srun has died.
+        known = {launcher.pid for launcher in launchers}
+        launchers += [each for each in self._step_launchers if each.pid not in known]
         for launcher in launchers:
             if launcher.descriptor is not None:
                 ended = partial(self._launcher_ended, launcher)
                 self._selector.register(launcher.descriptor, selectors.EVENT_READ, ended)
-        return launchers + (
-            launchers_of_this_step(self._settings.node) if self._settings.stall_limit else []
-        )
+        return launchers
 
     def run(self) -> None:
         to_kill = self._alive
@@ -181,8 +192,13 @@ class _Watchdog:
             self._first.writing.ends_within(_FOLDER_SECONDS)
 
     def _deregister(self) -> None:
-        if self._others:
-            Call(self._others.deregister).ends_within(_FOLDER_SECONDS)
+        def remove_entries() -> None:
+            remove_step(self._run_dir)
+            if self._others:
+                self._others.deregister()
+
+        if self._is_job:
+            Call(remove_entries).ends_within(_FOLDER_SECONDS)
 
     def _handle_events(self, seconds: float) -> None:
         """Events come in the order in which they happened."""
@@ -221,6 +237,8 @@ class _Watchdog:
                 self._peers[peer] = int(text)
             case "attached":
                 self._peers[peer] = rank = int(text)
+                # No rank is this process's ancestor, so Slurm may miss it on a stopped node.
+                termination.wake_when_readable(peer)
                 if rank not in self._alive:  # it came after the run had failed
                     self._alive[rank] = self._watched(rank, pid_of(peer))
                     self._in_run.add(rank)

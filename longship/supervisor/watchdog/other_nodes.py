@@ -12,10 +12,18 @@ from pathlib import Path
 from longship.launch.stopwatch import Stopwatch
 from longship.records.files import exists_shared
 from longship.records.node_registry import POLLS_A_SECOND, Heartbeat, NodeRegistry
-from longship.records.report import FIRST_CAUSE, Cause, amend_report, claimed_cause, reported_cause
+from longship.records.report import (
+    FIRST_CAUSE,
+    INFERRED,
+    Cause,
+    amend_report,
+    claimed_cause,
+    reported_cause,
+)
 
 _ANSWER_SECONDS = 0.5
 _WRITE_SECONDS = 1.0  # after which an empty claim is taken to stay so
+_UNAGREED = "the earliest failure that a node saw, which may be a consequence, is"
 _HEARTBEATS_A_LIMIT, _LONGEST_INTERVAL = 20, 5.0
 
 
@@ -98,7 +106,8 @@ class OtherNodes:
             answers = self._registry.answers()
             first = answers.earliest or seen
             if first != reported:  # the launcher may end this process before the others answer
-                amend_report(self._run_dir, reported := first, self._ranks)
+                guess = f"{INFERRED}{_UNAGREED}: {(reported := first).text}"
+                amend_report(self._run_dir, first._replace(text=guess), self._ranks)
             if not answers.silent or time.monotonic() >= deadline:
                 break
             if cause := self._claim_after_a_pause():

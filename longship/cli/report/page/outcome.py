@@ -10,7 +10,7 @@ from typing import Any
 
 from longship.cli.common.tables import counted
 from longship.cli.report.page.markup import Content, Markup, folded, table, tag
-from longship.records.report import UNFINISHED
+from longship.records.report import INFERRED, UNFINISHED
 
 _MOST_SHOWN = 8
 _QUOTED_LINES, _QUOTED_BYTES = 20, 8192
@@ -52,7 +52,9 @@ def cause_section(title: str, cause: str, *more: Content) -> Markup:
 
 
 def failures(run_dir: Path, report: Mapping[str, Any]) -> Iterator[Markup]:
-    if report["cause"] not in (None, UNFINISHED):
+    if (report["cause"] or "").startswith(INFERRED):
+        yield cause_section("Inferred cause", report["cause"])
+    elif report["cause"] not in (None, UNFINISHED):
         yield cause_section(
             "First cause",
             report["cause"],

@@ -1,8 +1,15 @@
 """A seeded sample of the fault matrix, and cancelling, on real Slurm."""
 
+import os
+import shutil
+import signal
+
 import pytest
-from faults.matrix import Case, Trial, sample, wait_until
+from faults.matrix import sample
+from faults.trial import Case, Trial, wait_until
 from support.slurm import needs_open_mpi
+
+from longship.records.report import UNFINISHED
 
 
 def cases(chosen):
@@ -12,10 +19,18 @@ def cases(chosen):
     ]
 
 
-@pytest.mark.parametrize("case", cases(sample(20, seed=1)))
+ALWAYS = [
+    Case("mpich-srun", "host", "exception", "swap"),
+    Case("mpich-srun", "node", "SIGSTOP", "start-up", "compiled"),
+    Case("mpich-mpiexec", "model process", "exit", "model processes"),
+    Case("mpich-srun", "learner", "segfault", "fit"),
+]
+
+
+@pytest.mark.parametrize("case", cases(ALWAYS + sample(10, seed=1)))
 def test_a_fault_ends_the_job_in_time_with_its_cause(cluster, case):
-    _, _, cause = Trial(cluster, case).run()
-    assert cause
+    result = Trial(cluster, case).run()
+    assert not result.is_late, result
 
 
 @pytest.mark.parametrize(
@@ -28,3 +43,18 @@ def test_scancel_ends_as_cancelled(cluster, case):
         cluster.run("scancel", job)
         assert wait_until(lambda: not trial.leftovers(), 10)
     assert trial.report()["status"] == "cancelled"
+
+
+def test_a_cause_is_inferred_only_once_the_step_is_over(cluster):
+    trial = Trial(cluster, Case("mpich-srun", "launcher", "exit", "evaluation"))
+    with trial.under_way():
+        assert trial.printed_report()["cause"] == UNFINISHED
+        shutil.copytree(trial.folder / "run", trial.folder / "copy")
+        # Stopped, so that neither can see the ranks die.
+        for note in trial.folder.glob("host-n?"):
+            os.kill(int(trial.read(note.name)[1]), signal.SIGSTOP)
+        trial.inject_fault()
+        trial.watch()
+        kind, cause = trial.inferred_cause()
+        assert kind == "inferred" and "SIGTERM" in cause
+        assert trial.printed_report("copy")["cause"] == UNFINISHED

@@ -171,7 +171,7 @@ def _serve(order: HostOrder, control: Connection, alarm: socket.socket) -> None:
         control.send(_telemetry(host, programmes.values()))
     except BaseException as error:
         # Now, since what follows may wait for a model, or exit as if all were well.
-        if not isinstance(error, PlanError | EOFError | ConnectionError):
+        if not isinstance(error, PlanError | EOFError | ConnectionError | KeyboardInterrupt):
             fail(f"the ModelHost raised {describe(error)}")
         raise
     finally:

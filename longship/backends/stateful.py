@@ -100,7 +100,7 @@ def load_stateful(programme: ProgrammeSpec) -> LoadedModel:
         output_fields=(tuple(programme.outputs),),
         kind="stateful",
         reason=f"{type(backend).__name__}, with a state for each rank",
-        unusable=("recreates_workspace", "alignment", "coalesce"),
+        unusable=("recreates_workspace", "alignment"),
         why_whole="a stateful model advances a rank's cells together",
         states=states,
     )

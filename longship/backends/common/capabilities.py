@@ -65,7 +65,7 @@ def _check_usable(wanted: Capabilities, model: LoadedModel) -> None:
         raise PlanError(
             f"the model itself declares {own}, and capabilities= says otherwise. Leave it out."
         )
-    if wanted.processes and model.kind != "python":
+    if wanted.processes and model.kind not in ("python", "stateful"):  # the latter is never cut
         raise PlanError(
             f"processes= is for a model in Python, and this one runs on the {model.kind} backend, "
             "whose threads need no GIL. Leave it out."

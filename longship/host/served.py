@@ -7,6 +7,7 @@ from itertools import chain
 
 from longship._native.backend import NativeBackend, TensorType
 from longship._native.backends.adapter import adapted
+from longship._native.backends.grid import GridBackend
 from longship._native.host import NO_INDEX, NativeHost, Service
 from longship._native.signature import Signature
 from longship.backends.common.kind import LoadedModel
@@ -32,16 +33,18 @@ class Running:
             self.processes.close()
 
 
+def _inputs_of(contract: Contract) -> object:
+    return contract.signature.for_c()["tensors"][
+        : len(contract.input_fields)
+    ], contract.input_fields
+
+
 def _in_words(contract: Contract) -> str:
-    signature = contract.signature
-    joined = contract.input_fields + contract.output_fields
     tensors = ", ".join(
         f"{tensor.dtype} ({', '.join(names)}){'' if tensor.per_row else ' once'}"
-        for tensor, names in zip(signature.inputs + signature.outputs, joined, strict=True)
+        for tensor, names in zip(contract.signature.inputs, contract.input_fields, strict=True)
     )
-    return f"the tensors {tensors}" + f" aligned to {signature.alignment}" * bool(
-        signature.alignment
-    )
+    return f"the tensors {tensors}"
 
 
 class ServedProgramme:
@@ -130,29 +133,36 @@ class ServedProgramme:
             self._conversion(a.name, tensors[0][a.tensor], tensors[1][b.tensor]) for a, b in pairs
         }
         if self.programme._sees_neighbours:
-            self._check_same_tensors(sent, own)
+            self._check_neighbours(sent, own)
         elif loaded.model.mixes_rows and not self.launched.model.mixes_rows:
             warnings.add(f"active= now changes its answers, because {loaded.model.mixes_rows}.")
         running = self._run(loaded)
         backend = running.model.backend
-        if own.layout != sent.layout and not self.programme._sees_neighbours:
+        if isinstance(backend, GridBackend):
+            backend.answer_into(sent.signature, pairs[len(self.programme.inputs) :])
+        elif own.layout != sent.layout:
             backend = adapted(backend, (sent.signature, own.signature), pairs)
         said = (*loaded.model.warnings, *sorted(warnings - {""}))
         return replace(running, model=replace(running.model, backend=backend, warnings=said))
 
-    def _check_same_tensors(self, sent: Contract, own: Contract) -> None:
-        """The adapter converts rows, and so cannot serve a model that sees its neighbours."""
+    def _check_neighbours(self, sent: Contract, own: Contract) -> None:
         axes = sent.signature.grid_axes
         if lost := sorted(set(axes) - set(own.signature.grid_axes)):
             raise PlanError(
                 f"{self.name}: the ranks may send blocks with {lost[0]} axes, for the launched "
                 "model, and the new one takes none. Launch with a model of its kind."
             )
-        if replace(own, signature=own.signature._replace(grid_axes=axes)).layout != sent.layout:
+        if axes and _inputs_of(own) != _inputs_of(sent):  # its pieces are read where they lie
             raise PlanError(
                 f"{self.name}: the ranks send {_in_words(sent)}, for the launched model, and the "
-                f"new one has {_in_words(own)}. With halo= or length= these must be the same. "
-                "Convert the new model, or launch with one like it."
+                f"new one has {_in_words(own)}. With halo= these must be the same. Convert the "
+                "new model, or launch with one like it."
+            )
+        if own.signature.lengths != sent.signature.lengths:
+            raise PlanError(
+                f"{self.name}: the launched model's arguments have the lengths "
+                f"{sent.signature.lengths} in that order, and the new one's have "
+                f"{own.signature.lengths}. Put its arguments in the same order."
             )
 
     def _conversion(self, field: str, sent: TensorType, own: TensorType) -> str:

@@ -10,6 +10,7 @@ typedef struct {
     uint32_t tensors[2], columns[2], width;
 } ls_field_places;
 
-/* `inner` must outlive the result. Returns 0 if memory ran out. */
+/* Both signatures number their lengths alike. `inner` must outlive the result. Returns 0 if memory
+ * ran out. */
 int ls_adapter_backend(ls_backend *backend, const ls_backend *inner, const ls_signature *payload,
                        const ls_signature *model, const ls_field_places *fields, uint32_t count);

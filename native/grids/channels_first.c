@@ -2,7 +2,6 @@
 #include "common/dtype.h"
 #include "grids/piece.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 /* A tensor of the inner backend, which has `margin[axis]` cells beyond the piece on each side. */
@@ -37,30 +36,43 @@ static void copy_line(char *to, int64_t to_step, const char *from, int64_t from_
 #undef COPY
 }
 
-/* An input is copied with its margin, and an output without. */
-static void copy_tensor(const ls_piece *piece, ls_tensor tensor, char *payload, box inner,
-                        char *channels, bool is_input) {
-    const int64_t size = ls_size(tensor.dtype), width = tensor.width, step = inner.stride[LS_FAST];
-    int64_t low[LS_GRID_AXES], end[LS_GRID_AXES];
-    for (int axis = 0; axis < LS_GRID_AXES; axis++) {
-        low[axis] = is_input ? -inner.margin[axis] : 0;
-        end[axis] = piece->axes[axis].count - low[axis];
-    }
-    const int64_t count = end[LS_FAST] - low[LS_FAST];
-    for (int64_t slow = low[LS_SLOW]; slow < end[LS_SLOW]; slow++)
-        for (int64_t middle = low[LS_MIDDLE]; middle < end[LS_MIDDLE]; middle++) {
-            int64_t place[] = {slow, middle, low[LS_FAST]}, index = 0;
-            for (int axis = 0; axis < LS_GRID_AXES; axis++)
-                index += (place[axis] + inner.margin[axis]) * inner.stride[axis];
-            int64_t cell = (is_input ? ls_input_cell : ls_output_cell)(piece, place);
-            for (int64_t column = 0; column < width; column++) {
-                char *ours = payload + (cell * width + column) * size;
-                char *theirs = channels + (column * inner.cells + index) * size;
-                if (is_input)
-                    copy_line(theirs, step, ours, width, count, size);
-                else
-                    copy_line(ours, width, theirs, step, count, size);
-            }
+static int64_t index_in(box inner, const int64_t place[LS_GRID_AXES]) {
+    int64_t index = 0;
+    for (int axis = 0; axis < LS_GRID_AXES; axis++)
+        index += (place[axis] + inner.margin[axis]) * inner.stride[axis];
+    return index;
+}
+
+/* With its margin. */
+static void read_input(const ls_piece *piece, ls_tensor tensor, const char *payload, box inner,
+                       char *channels) {
+    const int64_t size = ls_size(tensor.dtype), width = tensor.width, *margin = inner.margin;
+    int64_t end[LS_GRID_AXES];
+    for (int axis = 0; axis < LS_GRID_AXES; axis++)
+        end[axis] = piece->axes[axis].count + margin[axis];
+    for (int64_t slow = -margin[LS_SLOW]; slow < end[LS_SLOW]; slow++)
+        for (int64_t middle = -margin[LS_MIDDLE]; middle < end[LS_MIDDLE]; middle++) {
+            int64_t place[] = {slow, middle, -margin[LS_FAST]};
+            int64_t cell = ls_input_cell(piece, place), index = index_in(inner, place);
+            for (int64_t column = 0; column < width; column++)
+                copy_line(channels + (column * inner.cells + index) * size, inner.stride[LS_FAST],
+                          payload + (cell * width + column) * size, width,
+                          end[LS_FAST] + margin[LS_FAST], size);
+        }
+}
+
+/* Without its margin. `overall` counts the columns of the outputs before this one. */
+static void write_output(const ls_piece *piece, const ls_grid *grid, const ls_batch *batch,
+                         uint32_t output, uint32_t overall, box inner, const char *channels) {
+    const ls_tensor tensor = grid->signature.tensors[grid->signature.input_count + output];
+    for (int64_t slow = 0; slow < piece->axes[LS_SLOW].count; slow++)
+        for (int64_t middle = 0; middle < piece->axes[LS_MIDDLE].count; middle++) {
+            int64_t place[] = {slow, middle, 0};
+            int64_t cell = ls_output_cell(piece, place), index = index_in(inner, place);
+            for (uint32_t column = 0; column < tensor.width; column++)
+                ls_write_column(grid, batch, output, column, overall + column, cell,
+                                channels + (column * inner.cells + index) * ls_size(tensor.dtype),
+                                inner.stride[LS_FAST], piece->axes[LS_FAST].count);
         }
 }
 
@@ -77,8 +89,9 @@ uint64_t ls_channels_first_bytes(const ls_grid_form *form, const ls_signature *s
     return bytes;
 }
 
-ls_batch_status ls_run_channels_first(const ls_grid_form *form, const ls_signature *signature,
+ls_batch_status ls_run_channels_first(const ls_grid_form *form, const ls_grid *grid,
                                       const ls_piece *piece, const ls_batch *batch) {
+    const ls_signature *signature = &grid->signature;
     const box whole = box_of(piece, form->margin, NULL);
     const uint32_t inputs = signature->input_count;
     void *tensors[2 * LS_MAX_TENSORS];
@@ -87,7 +100,7 @@ ls_batch_status ls_run_channels_first(const ls_grid_form *form, const ls_signatu
         ls_tensor tensor = signature->tensors[i];
         tensors[i] = tensor.length == LS_ONCE ? (void *)batch->inputs[i] : next;
         if (tensor.length == LS_WHOLE_BLOCK)
-            copy_tensor(piece, tensor, (char *)batch->inputs[i], whole, next, true);
+            read_input(piece, tensor, batch->inputs[i], whole, next);
         next += room_for(tensor, whole);
     }
 
@@ -100,8 +113,10 @@ ls_batch_status ls_run_channels_first(const ls_grid_form *form, const ls_signatu
     inner.inputs = (const void *const *)tensors, inner.outputs = tensors + inputs;
     ls_batch_status status = form->inner->evaluate(form->inner->model, &inner);
 
-    for (uint32_t i = 0; i < signature->output_count && status == LS_EVALUATED; i++)
-        copy_tensor(piece, signature->tensors[inputs + i], batch->outputs[i],
-                    box_of(piece, form->margin, form->shrink[i]), inner.outputs[i], false);
+    for (uint32_t i = 0, overall = 0; i < signature->output_count && status == LS_EVALUATED; i++) {
+        write_output(piece, grid, batch, i, overall, box_of(piece, form->margin, form->shrink[i]),
+                     inner.outputs[i]);
+        overall += signature->tensors[inputs + i].width;
+    }
     return status;
 }

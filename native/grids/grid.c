@@ -45,8 +45,8 @@ static ls_batch_status evaluate(void *model, const ls_batch *batch) {
     const ls_grid *grid = model;
     const ls_grid_form *form = &grid->forms[axis_count(batch->request) - 1];
     ls_piece piece = piece_of(grid, batch->request, (int64_t)batch->piece);
-    if (!form->stencil) return ls_run_channels_first(form, &grid->signature, &piece, batch);
-    ls_run_stencil(form->stencil, &grid->signature, &piece, batch);
+    if (!form->stencil) return ls_run_channels_first(form, grid, &piece, batch);
+    ls_run_stencil(form->stencil, grid, &piece, batch);
     return LS_EVALUATED;
 }
 

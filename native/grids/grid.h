@@ -39,9 +39,19 @@ typedef struct {
     uint32_t shrink[LS_MAX_TENSORS][LS_GRID_AXES];
 } ls_grid_form;
 
+/* Where the payload keeps one column of the model's outputs. Tensors count from the first output.
+ */
+typedef struct {
+    uint32_t tensor, column, width;
+    ls_dtype dtype;
+} ls_destination;
+
 typedef struct {
     ls_signature signature;
     ls_grid_form forms[LS_GRID_AXES]; /* for one axis, two and three */
+    /* For each column of every output in turn, or NULL if the payload's outputs are the model's.
+     * A later version's may differ. */
+    const ls_destination *destinations;
 } ls_grid;
 
 /* `grid`, and all that it points to, must outlive the backend. */

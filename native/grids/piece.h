@@ -37,16 +37,41 @@ static inline int64_t ls_output_cell(const ls_piece *piece, const int64_t place[
     return cell;
 }
 
+/* Writes `count` values of the model's output `tensor` to the payload, from the inner cell `cell`
+ * on. They are of that tensor's `column`, which is number `overall` among all outputs' columns. */
+static inline void ls_write_column(const ls_grid *grid, const ls_batch *batch, uint32_t tensor,
+                                   uint32_t column, uint32_t overall, int64_t cell,
+                                   const void *restrict from, int64_t step, int64_t count) {
+    const ls_tensor own = grid->signature.tensors[grid->signature.input_count + tensor];
+    const ls_destination to = grid->destinations
+                                  ? grid->destinations[overall]
+                                  : (ls_destination){tensor, column, own.width, own.dtype};
+    const int64_t width = to.width, first = cell * width + to.column;
+    void *restrict payload = batch->outputs[to.tensor];
+#define WRITE(to_type, from_type)                                                                  \
+    for (int64_t i = 0; i < count; i++)                                                            \
+    ((to_type *)payload)[first + i * width] = (to_type)((const from_type *)from)[i * step]
+    if (own.dtype == LS_FLOAT32 && to.dtype == LS_FLOAT32)
+        WRITE(float, float);
+    else if (own.dtype == LS_FLOAT32)
+        WRITE(double, float);
+    else if (to.dtype == LS_FLOAT32)
+        WRITE(float, double); /* the rank's checks find a value that has overflowed */
+    else
+        WRITE(double, double);
+#undef WRITE
+}
+
 static inline uint64_t ls_whole_lines(uint64_t bytes) {
     return (bytes + 63) / 64 * 64;
 }
 
 /* The two ways to evaluate a piece, each with the workspace that it needs. */
 uint64_t ls_stencil_bytes(const ls_stencil *stencil, const ls_piece *piece);
-void ls_run_stencil(const ls_stencil *stencil, const ls_signature *signature, const ls_piece *piece,
+void ls_run_stencil(const ls_stencil *stencil, const ls_grid *grid, const ls_piece *piece,
                     const ls_batch *batch);
 
 uint64_t ls_channels_first_bytes(const ls_grid_form *form, const ls_signature *signature,
                                  const ls_piece *piece);
-ls_batch_status ls_run_channels_first(const ls_grid_form *form, const ls_signature *signature,
+ls_batch_status ls_run_channels_first(const ls_grid_form *form, const ls_grid *grid,
                                       const ls_piece *piece, const ls_batch *batch);

@@ -132,14 +132,6 @@ LS_VECTORISED static void read_column(void *restrict to, ls_dtype real, const vo
     }
 }
 
-static void write_column(void *restrict to, const void *restrict from, ls_dtype real, int64_t step,
-                         int64_t count) {
-    if (real == LS_FLOAT32)
-        for (int64_t i = 0; i < count; i++) ((float *)to)[i * step] = ((const float *)from)[i];
-    else
-        for (int64_t i = 0; i < count; i++) ((double *)to)[i * step] = ((const double *)from)[i];
-}
-
 /* A stage has one extent for all its planes, so it may reach beyond the halo where none is needed.
  */
 static void read_inputs(const layout *in, const ls_signature *signature, const ls_batch *batch,
@@ -170,18 +162,19 @@ static void read_inputs(const layout *in, const ls_signature *signature, const l
     }
 }
 
-static void write_outputs(const layout *in, const ls_signature *signature, const ls_batch *batch,
+static void write_outputs(const layout *in, const ls_grid *grid, const ls_batch *batch,
                           int64_t slice) {
-    const ls_dtype real = in->stencil->dtype;
+    const ls_signature *signature = &grid->signature;
     for (int64_t line = 0; line < in->piece->axes[LS_MIDDLE].count; line++) {
         int64_t cell = ls_output_cell(in->piece, (int64_t[]){slice, line, 0});
-        const ls_tap *tap = in->stencil->outputs;
-        for (uint32_t i = 0; i < signature->output_count; i++) {
-            int64_t width = signature->tensors[signature->input_count + i].width;
-            for (int64_t column = 0; column < width; column++)
-                write_column((char *)batch->outputs[i] + (cell * width + column) * real,
-                             in->planes + offset_of(in, *tap++, slice, line * in->pitch), real,
-                             width, in->piece->axes[LS_FAST].count);
+        for (uint32_t i = 0, overall = 0; i < signature->output_count; i++) {
+            uint32_t width = signature->tensors[signature->input_count + i].width;
+            for (uint32_t column = 0; column < width; column++, overall++) {
+                ls_tap tap = in->stencil->outputs[overall];
+                ls_write_column(grid, batch, i, column, overall, cell,
+                                in->planes + offset_of(in, tap, slice, line * in->pitch), 1,
+                                in->piece->axes[LS_FAST].count);
+            }
         }
     }
 }
@@ -210,7 +203,7 @@ static void run_stage(const layout *in, uint32_t s, int64_t slice, char *workspa
                                 (size_t)at->cells, workspace);
 }
 
-void ls_run_stencil(const ls_stencil *stencil, const ls_signature *signature, const ls_piece *piece,
+void ls_run_stencil(const ls_stencil *stencil, const ls_grid *grid, const ls_piece *piece,
                     const ls_batch *batch) {
     stage_layout stages[stencil->stage_count];
     layout in = lay_out(stencil, piece, stages);
@@ -229,8 +222,8 @@ void ls_run_stencil(const ls_stencil *stencil, const ls_signature *signature, co
             int64_t slice = answered + stages[s].high[LS_SLOW];
             if (slice < stages[s].low[LS_SLOW]) continue;
             s ? run_stage(&in, s, slice, batch->workspace)
-              : read_inputs(&in, signature, batch, slice);
+              : read_inputs(&in, &grid->signature, batch, slice);
         }
-        if (answered >= 0) write_outputs(&in, signature, batch, answered);
+        if (answered >= 0) write_outputs(&in, grid, batch, answered);
     }
 }

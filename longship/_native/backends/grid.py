@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from longship._native._core import ffi, lib
 from longship._native.backend import ERRORS, NativeBackend, TensorType, text_of
+from longship._native.dtypes import code_of
+from longship._native.port_spec import FieldSpec
 from longship._native.signature import Signature
 from longship.errors import PeerFailure
 
@@ -71,7 +73,18 @@ class GridBackend(NativeBackend):
         struct = ffi.new("ls_backend *")
         lib.ls_grid_backend(struct, grid)
         super().__init__(struct, inputs, outputs, (grid, keep))
-        self.halo, self.grid_axes = halo, tuple(forms)
+        self.halo, self.grid_axes, self._grid = halo, tuple(forms), grid
+
+    def answer_into(
+        self, payload: Signature, fields: Sequence[tuple[FieldSpec, FieldSpec]]
+    ) -> None:
+        """For a later version. Each pair is an output's place in the payload, and in the model."""
+        places = []
+        for sent, _ in sorted(fields, key=lambda pair: (pair[1].tensor, pair[1].first_column)):
+            tensor = payload.outputs[number := sent.tensor - len(payload.inputs)]
+            columns = range(sent.first_column, sent.first_column + sent.width)
+            places += [(number, column, tensor.width, code_of(tensor.dtype)) for column in columns]
+        self._grid.destinations = self._destinations = ffi.new("ls_destination[]", places)
 
     def evaluate_block(
         self, inputs: Sequence[Array], sides: Sequence[int], is_reversed: bool = False

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 # Each benchmark's module in longship.bench.cases. Its function of that name takes the rounds.
 _MODULES = {
     "inference": "inference",
-    "graphs": "inference",
     "closures": "closures.measure",
     "stencil": "stencil",
     "table": "table",
@@ -38,11 +37,12 @@ _MODULES = {
     "openfoam": "openfoam.measure",
     "workflow": "workflow.measure",
 }
+_FORMER_NAMES = {"graphs": "inference"}  # so that a script which has one keeps working
 _ON_REQUEST = "closures", "hydrogen", "openfoam", "workflow"
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(_MODULES)))
+@click.argument("names", nargs=-1, type=click.Choice([*_MODULES, *_FORMER_NAMES]))
 @click.option("--rounds", type=click.IntRange(1, 100_000), help="Each benchmark has its default.")
 @click.option(
     "--only",
@@ -60,6 +60,7 @@ def bench(names: tuple[str, ...], rounds: int | None, only: tuple[str, ...], as_
     """
     from longship.bench.harness.timing import Unavailable
 
+    names = tuple(dict.fromkeys(_FORMER_NAMES.get(name, name) for name in names))
     if only and names not in [("closures",), ("openfoam",)]:
         raise click.UsageError(
             "--only is for `longship bench closures` alone, or `openfoam` alone."

@@ -52,11 +52,11 @@ def test_stencil_is_timed_beside_its_peers():
     assert result.figures[0].value == pytest.approx(min(peers) / ours)
 
 
-def test_table_is_timed_beside_scipy():
+def test_table_is_timed_beside_c():
     from longship.bench.cases.table import table
 
     result = table(1, rows=1000)
-    assert [timing.name.split()[0] for timing in result.timings] == ["Longship", "SciPy"]
+    assert [timing.name.split()[0] for timing in result.timings] == ["Longship", "C,", "C,", "C,"]
     assert result.work.startswith("64x32x32x16 table")
 
 

@@ -42,7 +42,7 @@ def test_latency_is_timed_from_c_and_from_python():
         return
     assert done.returncode == 0, done.stderr
     peers = [each["timings"][1]["name"] for each in json.loads(done.stdout)["benchmarks"]]
-    assert [peer.split()[0] for peer in peers] == ["futex", "futex", "mpi4py"]
+    assert [peer.split()[0] for peer in peers] == ["futex", "spinning", "mpi4py"]
 
 
 def test_profiling_is_timed_on_and_off():

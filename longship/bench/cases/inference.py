@@ -1,8 +1,4 @@
-"""A whole exchange on one core, from float64 solver arrays to committed outputs.
-
-`inference` times chains of dense layers. `graphs` times residual networks and a formula. All of
-them run fused.
-"""
+"""Plain dense networks on one core, from float64 solver arrays to committed outputs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,14 +12,13 @@ import onnx
 from numpy.typing import NDArray
 
 from longship._native.backends.fused import bare_multiply_adds
-from longship.bench.harness.models import GraphBuilder, dense_network
+from longship.bench.harness.models import dense_network
 from longship.bench.harness.peer import InProcess
 from longship.bench.harness.timing import Figure, Result, check_outputs, interleaved, one_core
 from longship.coupling.python.ship import Longship
 from longship.plan.programme import Programme
 
 _CHUNKS = (128, 256, 512, 1024, 2048, 4096, 16384)
-_INPUTS, _WIDTH, _BLOCKS = 9, 64, 2  # of the residual networks
 
 
 @dataclass(frozen=True)
@@ -38,13 +33,10 @@ class Work:
 
 _WORKS = (
     Work((9, 64, 64, 1), "Tanh"),
-    Work((9, 64, 64, 1), "Relu"),
-    Work((5, *[30] * 8, 10), "Relu"),
     Work((6, 20, 6), "LeakyRelu", rounds=100),
     Work((11, 1600, 800, 400, 1), "Gelu", rows=16384, rounds=5, against_peak=True),
     Work((557, 384, 1024, 640, 368), "Relu", rows=16, rounds=500),
     Work((9, 64, 64, 1), "Tanh", rounds=10, dtype="float64"),
-    Work((9, 64, 64, 1), "Relu", rounds=10, dtype="float64"),
 )
 
 
@@ -119,38 +111,3 @@ def _measure(work: Work, rounds: int) -> Result:
 def inference(rounds: int | None = None, works: Sequence[Work] = _WORKS) -> Iterator[Result]:
     for work in works:
         yield _measure(work, rounds or work.rounds)
-
-
-def _residual(activation: str, normalised: bool = False) -> onnx.ModelProto:
-    g = GraphBuilder()
-    h = g.op(activation, g.linear("x", _INPUTS, _WIDTH))
-    for _ in range(_BLOCKS):
-        start = (
-            g.op("LayerNormalization", h, np.ones(_WIDTH), np.zeros(_WIDTH)) if normalised else h
-        )
-        hidden = g.op(activation, g.linear(start, _WIDTH, _WIDTH))
-        h = g.op(activation, g.op("Add", h, g.linear(hidden, _WIDTH, _WIDTH)))
-    g.linear(h, _WIDTH, 1)
-    return g.model()
-
-
-def _strain_rate() -> onnx.ModelProto:
-    """So little arithmetic that the exchange's own cost shows."""
-    g = GraphBuilder()
-    gradient = g.op("Reshape", "x", [-1, 3, 3])
-    strain = g.op("Mul", g.op("Add", gradient, g.op("Transpose", gradient, perm=[0, 2, 1])), 0.5)
-    squares = g.op("ReduceSum", g.op("Flatten", g.op("Mul", strain, strain)), [1])
-    g.op("Sqrt", g.op("Mul", squares, 2.0))
-    return g.model()
-
-
-def graphs(rounds: int = 10, rows: int = 131072) -> Iterator[Result]:
-    blocks = f"{_BLOCKS} residual blocks of width {_WIDTH}"
-    models = {
-        f"{blocks}, Relu": _residual("Relu"),
-        f"{blocks}, Tanh": _residual("Tanh"),
-        f"{blocks}, Relu and LayerNormalization": _residual("Relu", normalised=True),
-        "The strain rate of a velocity gradient": _strain_rate(),
-    }
-    for name, model in models.items():
-        yield _compare(name, model, rows, rounds)

@@ -1,7 +1,6 @@
-"""Exchanges of 16 rows: from C beside a futex round trip, and from Python beside an MPI server."""
+"""Exchanges of 16 rows: from C beside a bare server, and from Python beside an MPI one."""
 
 import os
-import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -11,7 +10,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from longship._native import installed
-from longship.bench.harness.models import WIDTH, Fields, linear_programme
+from longship.bench.harness.c_compiler import compile_c
+from longship.bench.harness.models import WEIGHTS, WIDTH, Fields, linear_programme
 from longship.bench.harness.timing import Result, Timing, Unavailable
 from longship.coupling.executable.start import run_solver
 from longship.errors import LongshipError
@@ -38,27 +38,24 @@ def latency(rounds: int = 300) -> Iterator[Result]:
 
 
 def _compile(folder: Path) -> Path:
-    source, solver = Path(__file__).with_name("latency_solver.c"), folder / "solver"
     library = installed.lib_dir()
-    command: list[str | Path] = [*shlex.split(os.environ.get("CC") or "cc"), "-O2", source]
-    command += [f"-I{installed.include_dir()}", f"-L{library}", "-llongship", "-o", solver]
-    try:
-        subprocess.run([*command, "-Xlinker", f"-rpath={library}"], check=True)
-    except (OSError, subprocess.CalledProcessError):
-        raise Unavailable("the latency benchmark needs a working C compiler: set CC") from None
-    return solver
+    flags = ["-O2", f"-I{installed.include_dir()}", f"-L{library}", "-llongship"]
+    source = Path(__file__).with_name("latency_solver.c")
+    return compile_c(source, folder / "solver", *flags, "-Xlinker", f"-rpath={library}")
 
 
 def _from_c(solver: Path, rounds: int, cpus: list[int]) -> Result:
     folder, fields = solver.parent, Fields(ROWS)
-    fields.x.tofile(folder / "x")
+    np.append(fields.x, WEIGHTS).tofile(folder / "x")
     os.sched_setaffinity(0, cpus)
     command = list(map(str, (solver, rounds, CALLS, ROWS, WIDTH)))
     programme = linear_programme(str(folder))
     run_solver(programme, command, ranks=1, cwd=folder, run_dir=folder / f"c-{len(cpus)}")
-    fields.y = np.fromfile(folder / "y")
-    fields.check()
-    return _result(folder, "from C", "futex round trip", cpus)
+    for y in np.fromfile(folder / "y").reshape(2, ROWS):
+        fields.y = y
+        fields.check()
+    waiting = "spinning" if len(cpus) > 1 else "futex"
+    return _result(folder, "from C", f"{waiting} server in shared memory", cpus)
 
 
 def _from_python(folder: Path, rounds: int, cpus: list[int]) -> Result:

@@ -1,10 +1,7 @@
 """reactingFoam's counter-flow flame, with a network that has learned its chemistry."""
 
-import os
 import re
-import shlex
 import shutil
-import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,6 +9,7 @@ import numpy as np
 
 from longship.bench.cases.openfoam.pitz_daily import amend, cell_values, copy_case
 from longship.bench.cases.openfoam.step_timer import UNTIMED_STEPS, coupled_command, run, time_steps
+from longship.bench.harness.c_compiler import compile_c
 from longship.bench.harness.timing import Figure, Result, Timing, Unavailable
 from longship.errors import LongshipError
 from longship.openfoam import Installation
@@ -44,7 +42,9 @@ def measure(
     """Lights the flame and trains on that. The steps that follow are timed."""
     if not find_spec("torch"):
         raise Unavailable("the flame needs more packages: pip install torch")
-    timed = ["env", f"LD_PRELOAD={_compile_timer(folder)}"]
+    source = Path(__file__).with_name("combustion_timer.c")
+    timer = compile_c(source, folder / "timer.so", "-shared", "-fPIC", "-ldl")
+    timed = ["env", f"LD_PRELOAD={timer}"]
     lit = folder / "lit"
     _light_and_train(foam, lit, libs, mesh)
 
@@ -109,16 +109,6 @@ def _light_and_train(foam: Installation, case: Path, libs: str, mesh: tuple[int,
     declining.save(case / "declining.h5")
     run(coupled_command("reactingFoam", case / "declining.h5"), case)
     learned(read_samples(case / "runs/0001", "flame")).save(case / "learned.h5")
-
-
-def _compile_timer(folder: Path) -> Path:
-    source, library = Path(__file__).with_name("combustion_timer.c"), folder / "timer.so"
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    try:
-        subprocess.run([*compiler, "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
-    except (OSError, subprocess.CalledProcessError):
-        raise Unavailable("the flame needs a working C compiler: set CC") from None
-    return library
 
 
 def _chemistry_seconds(log: str) -> list[float]:

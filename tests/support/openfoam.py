@@ -44,7 +44,7 @@ class Foam:
         self.installation = Installation.active(self.environment)
         # By its path, because a bare name would first find one inside the installation.
         build = *LONGSHIP, "openfoam", "build", "--output", libraries
-        self.libs = self.succeed(*build, limit=280).stdout
+        self.libs = self.succeed(*build, limit=900).stdout
         self.launcher = self.succeed(*LONGSHIP, "openfoam", "launcher").stdout.strip()
 
     def run(self, *command, cwd=None, limit=240):

@@ -168,7 +168,7 @@ def test_what_cannot_run_passes_a_check_and_is_refused_by_name(tmp_path, node, t
         (task({"host": "box"}, command=["true"], cores=3), "needs 3 cores, but num_cpus is 2"),
         (task(command=["true"], function="a:b"), "a command and a function"),
         (task(function="code.py"), "like file.py:name"),
-        (task(type="Programme", model="m", inputs={"x": {"bound": 1}}), "uniform, valid."),
+        (task(type="Programme", model="m", inputs={"x": {"bound": 1}}), "uniform, valid, length."),
         (task(type="Programme", model="m", inputs={"x": {"_shape": [1]}}), "argument '_shape'"),
         (task(type="Programme", model="m", inputs={"x": {"scale": "ln"}}), "There are standard"),
         (task(type="Programme", model="m", inputs={"x": 1}), "outputs must map at least one"),

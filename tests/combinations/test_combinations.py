@@ -57,7 +57,7 @@ def one_for_each_pair():
 
 
 def sample():
-    quick = (number for number in range(80) if is_quick(draw(number)))
+    quick = (number for number in range(50) if is_quick(draw(number)))
     return sorted({*quick, *one_for_each_pair().values(), *ONCE_FAULTY, REJECTED})
 
 

@@ -105,7 +105,8 @@ class _Watchdog:
     def _start(self) -> None:
         settings = self._settings
         if self._is_job and (self._step_launchers or not settings.node_index):
-            srun = next(iter(self._step_launchers), None)
+            # An mpiexec ends its srun after any failure, so that one's end would say nothing.
+            srun = self._step_launchers[0] if len(self._step_launchers) == 1 else None
             self._await(lambda: self._note_step(srun))
         if settings.node_count > 1:
             ranks = [rank for rank in self._alive if rank != AGENT]
@@ -304,9 +305,10 @@ class _Watchdog:
         self._selector.unregister(descriptor)
         self._launchers.remove(launcher)
         if self._in_run and not self._has_finished:
-            # If it has killed them, their deaths say more.
+            # If it has killed them, their deaths say more. One outside the step waits for them.
+            may_kill = self._is_executable and launcher not in self._step_launchers
             ranks = (self._alive[rank] for rank in self._in_run & self._alive.keys() - {AGENT})
-            if not (self._is_executable and any(rank.is_being_killed() for rank in ranks)):
+            if not (may_kill and any(rank.is_being_killed() for rank in ranks)):
                 self._suspect(
                     Cause("failed", f"{launcher.title} ended before its ranks"), Doubt.SOME
                 )

@@ -260,6 +260,11 @@ echo $? > status.new; mv status.new status
         if claimed_cause(self.folder / "run") != (report["status"], report["cause"]):
             assert self.may_leave_no_writer(), f"no cause was written: {report}\n{output}"
             return self.inferred_cause()
+        is_terminated = "srun" in self.case.launcher and self.case[1:3] == ("launcher", "exit")
+        if is_terminated and "killed by SIGKILL" in report["cause"]:
+            cause = self.printed_report()["cause"]
+            assert "the launcher" in cause.partition(INFERRED)[2], f"wrong cause: {cause}"
+            return "inferred", cause
         status, *causes = self.expected()
         assert report["status"] == status, f"wrong status: {report}\n{output}"
         assert any(all(word in report["cause"] for word in words) for words in causes), (

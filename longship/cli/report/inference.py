@@ -14,6 +14,7 @@ from longship.records.slurm_step import STEP, SlurmStep, read_step
 
 _ANSWER_SECONDS = 5.0
 _READ_BYTES, _QUOTED_LINES = 1 << 20, 12
+_FORCED = "srun: forcing job termination"
 _SLURMS_LINE = re.compile(r"(?:srun|slurmstepd[\w.-]*): .*")
 _TASKS_END = re.compile(r"srun: error: (\S+: tasks? [\d,-]+: .*)")
 _STEP_NAME = re.compile(r"(?:STEP |StepId=)(\d+\.\d+)")
@@ -21,7 +22,7 @@ _STEP_NAME = re.compile(r"(?:STEP |StepId=)(\d+\.\d+)")
 
 def with_inferred_cause(run_dir: Path, report: dict[str, Any]) -> dict[str, Any]:
     if not _is_open(report):
-        return report
+        return _with_sender(run_dir, report)
     step = read_step(run_dir)
     is_over = step is not None and _is_over(run_dir, step)
     # The run may have ended, or another begun, while Slurm was being asked.
@@ -31,6 +32,16 @@ def with_inferred_cause(run_dir: Path, report: dict[str, Any]) -> dict[str, Any]
         return {**report, "status": cause.status, "cause": cause.text}
     if step and is_over:
         return {**report, "status": "failed", "cause": INFERRED + _explained(run_dir, step)}
+    return report
+
+
+def _with_sender(run_dir: Path, report: dict[str, Any]) -> dict[str, Any]:
+    """A watchdog that outlives its step cannot see who has killed its ranks."""
+    if "killed by SIGKILL" in (report["cause"] or "") and (step := read_step(run_dir)):
+        lines = _slurms_lines(step) or []
+        if lines[:1] == [_FORCED] and (found := _of_srun(step, lines)):
+            more = f"{INFERRED}Slurm's step {step.name} was killed. {found[0]}"
+            return {**report, "cause": f"{report['cause']}\n{more}"}
     return report
 
 
@@ -80,7 +91,7 @@ def _slurms_lines(step: SlurmStep) -> list[str] | None:
 def _of_srun(step: SlurmStep, lines: list[str] | None) -> list[str]:
     if lines is None or set(_STEP_NAME.findall("\n".join(lines))) - {step.name}:
         return []
-    if lines[:1] == ["srun: forcing job termination"]:
+    if lines[:1] == [_FORCED]:
         return [f"It looks as if {step.srun} ended it, as it does when it gets SIGTERM."]
     # A line about the whole job may have come at any time after the step's end.
     if all(re.search(r"\*\*\* JOB \d+ ON", line) for line in lines):
@@ -95,7 +106,7 @@ def _of_nodes(run_dir: Path, step: SlurmStep, lines: list[str]) -> list[str]:
         said = [f"The earliest failure that a node saw, which may be a consequence, is: {seen}."]
         return said + [f"But {node} wrote nothing." for node in silent[:_QUOTED_LINES]]
     ends = [found[1] for line in lines if (found := _TASKS_END.match(line))]
-    if not ends or "srun: forcing job termination" in lines:
+    if not ends or _FORCED in lines:
         return []
     # Slurm itself kills the other tasks, so any other ending says more.
     first = next((end for end in ends if not end.endswith(": Killed")), ends[0])

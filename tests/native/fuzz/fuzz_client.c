@@ -388,7 +388,7 @@ int LLVMFuzzerInitialize(int *count, char ***arguments) {
                                         {{LS_FLOAT64, 2, LS_PER_ROW},
                                          {LS_FLOAT32, 1, LS_PER_ROW},
                                          {LS_FLOAT64, 1, LS_PER_ROW}},
-                                        0},
+                                        .alignment = 0},
                           .input_count = 1,
                           .output_count = 2,
                           .fields = names,

@@ -57,7 +57,8 @@ def test_a_node_takes_the_place_of_readers_that_were_killed(tmp_path, listed):
         assert registry.become_reader(0)
     others = OtherNodes(tmp_path, last, 8, 9, 9)
     assert others.first_cause(Cause("failed", "later"), 20, Doubt.MUCH).text == "seen on 7"
-    assert read_report(tmp_path)["cause"] == "seen on 7"
+    assert read_report(tmp_path)["cause"].startswith("inferred: ")
+    assert read_report(tmp_path)["cause"].endswith(": seen on 7")
     assert len(listed) == 1
 
 

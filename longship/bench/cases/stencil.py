@@ -4,7 +4,6 @@ The solver has one float64 array for each component. A peer gets the block whole
 slabs if that is quicker, and its time includes the conversions and a check for finite values.
 """
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
@@ -15,6 +14,7 @@ import numpy as np
 import onnx
 
 from longship.bench.cases.closures import peers
+from longship.bench.cases.closures.chunks import cpu_seconds
 from longship.bench.cases.closures.exchanges import without
 from longship.bench.harness.models import GraphBuilder
 from longship.bench.harness.timing import (
@@ -107,15 +107,10 @@ def _shown(sides: Sequence[int]) -> str:
 def _quickest(
     variant: peers.Variant, inputs: peers.Buffers, outputs: peers.Buffers
 ) -> tuple[int, Callable[[], None]]:
-    def seconds(run: Callable[[], None]) -> float:
-        start = time.process_time()
-        run()
-        return time.process_time() - start
-
     length = len(inputs[0]) - 2 * _HALO
     slabs = [length >> halvings for halvings in range(6) if length % (8 << halvings) == 0]
     runs = {slab: _in_slabs(variant, slab, inputs, outputs) for slab in slabs or [length]}
-    return min(runs.items(), key=lambda entry: min(seconds(entry[1]) for _ in range(5)))
+    return min(runs.items(), key=lambda entry: min(cpu_seconds(entry[1]) for _ in range(5)))
 
 
 def _in_slabs(

@@ -43,7 +43,7 @@ def _exchange(
     return run
 
 
-def _seconds(run: Callable[[], None]) -> float:
+def cpu_seconds(run: Callable[[], None]) -> float:
     """In processor time, so that another load on the core cannot make a peer choose badly."""
     start = time.process_time()
     run()
@@ -58,8 +58,8 @@ def quickest(variants: Variants, dtype: str, inputs: Buffers, outputs: Buffers) 
     for name, variant in variants.items():
         for chunk in (rows >> halvings for halvings in range((rows // fewest).bit_length())):
             run = _exchange(variant, chunk, dtype, inputs, outputs)
-            finalists.append((_seconds(run), Exchange(f"{name}, chunks of {chunk:,}", run)))
+            finalists.append((cpu_seconds(run), Exchange(f"{name}, chunks of {chunk:,}", run)))
             finalists = sorted(finalists, key=lambda entry: entry[0])[:_FINALISTS]
     for _ in range(_FINAL_ROUNDS):
-        finalists = [(min(least, _seconds(each.run)), each) for least, each in finalists]
+        finalists = [(min(least, cpu_seconds(each.run)), each) for least, each in finalists]
     return min(finalists, key=lambda entry: entry[0])[1]
